@@ -1,0 +1,1 @@
+"""Types, protocols and plumbing that every layer shares."""

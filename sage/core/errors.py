@@ -1,0 +1,40 @@
+"""Mistakes of the user's. The command line prints these without a traceback and exits 2."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class SageError(Exception):
+    """Says where the problem is, what was found, and how to fix it."""
+
+
+class JobError(SageError):
+    """The job or a call's options are wrong."""
+
+
+class DataError(SageError):
+    """An input file or table is missing or holds a bad value."""
+
+
+class QueryError(SageError):
+    """A query names an unknown id or has a bad option."""
+
+
+class StoreError(SageError):
+    """An output folder is missing, damaged, too new or being written by someone else."""
+
+
+class TrainingError(SageError):
+    """Training gave a model that must not be published."""
+
+
+class MissingLibrary(SageError):
+    """An optional library is not installed."""
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that points from a mistyped name to the valid ones."""
+    known = list(choices)
+    close = difflib.get_close_matches(name, known, n=1)
+    listed = ", ".join(known[:30]) + (", ..." if len(known) > 30 else "")
+    return (f"Did you mean {close[0]!r}? " if close else "") + f"Choose from: {listed or 'nothing'}."

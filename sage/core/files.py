@@ -1,0 +1,183 @@
+"""A folder on any fsspec file system, with atomic writes and checksums."""
+
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from sage.core.errors import MissingLibrary, StoreError
+
+
+def is_url(location: str) -> bool:
+    return "://" in location and not location.startswith("file://")
+
+
+def absolute(location: str | os.PathLike[str], base: str = ".") -> str:
+    """A URL or an absolute path; relative ones start at `base`."""
+    location = os.fspath(location)
+    if is_url(location):
+        return location
+    location = os.path.expanduser(location.removeprefix("file://"))
+    if is_url(base) and not os.path.isabs(location):
+        return f"{base.rstrip('/')}/{location}"
+    return os.path.abspath(os.path.join(base, location))
+
+
+def redact(text: str) -> str:
+    """Text without the passwords and signed queries that URLs can hold."""
+    text = re.sub(r"(://)[^/@\s]+:[^/\s]*@", r"\1", text)
+    return re.sub(r"(https?://[^\s?'\"]+)\?[^\s'\"]*", r"\1", text)
+
+
+def file_system(location: str) -> tuple[Any, str]:
+    import fsspec
+
+    try:
+        return fsspec.core.url_to_fs(location)
+    except (ImportError, ValueError) as error:
+        raise MissingLibrary(
+            f"{redact(location)}: {error}. Check the URL's scheme; S3 needs the extra sage-graph[s3]."
+        ) from None
+
+
+def fingerprint(*values: Any) -> str:
+    return xxhash.xxh3_64_hexdigest(json.dumps(values, sort_keys=True, default=str).encode())
+
+
+def checksum(path: Path) -> str:
+    digest = xxhash.xxh3_64()
+    with path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            digest.update(piece)
+    return digest.hexdigest()
+
+
+def user_cache() -> Path:
+    root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("SAGE_CACHE") or Path(root) / "sage")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path that becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    try:
+        yield temporary
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+class Folder:
+    """Files are written and read through local paths: in place on a disk, through a mirror otherwise."""
+
+    def __init__(self, url: str | os.PathLike[str]) -> None:
+        self.url = absolute(url).rstrip("/") or "/"
+        self.remote = is_url(self.url)
+
+    def __str__(self) -> str:
+        return redact(self.url)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return Folder, (self.url,)
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(f"{self.url}/{name}")
+
+    @cached_property
+    def _location(self) -> tuple[Any, str]:
+        return file_system(self.url)
+
+    def _remote(self, name: str) -> tuple[Any, str]:
+        system, root = self._location
+        system.invalidate_cache()  # other processes write here too
+        return system, f"{root}/{name}".rstrip("/")
+
+    @property
+    def mirror(self) -> Path:
+        """This folder's place in the user's cache."""
+        return user_cache().joinpath(*(part for part in re.split(r"[:/]+", str(self)) if part.strip(".")))
+
+    def path(self, name: str = "") -> Path:
+        return (self.mirror if self.remote else Path(self.url)) / name
+
+    def exists(self, name: str = "") -> bool:
+        if not self.remote:
+            return self.path(name).exists()
+        system, path = self._remote(name)
+        return bool(system.exists(path))
+
+    def names(self) -> list[str]:
+        if not self.remote:
+            return sorted(os.listdir(self.url)) if os.path.isdir(self.url) else []
+        system, path = self._remote("")
+        found = system.ls(path, detail=False) if system.exists(path) else []
+        return sorted(entry.rstrip("/").rsplit("/", 1)[-1] for entry in found)
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """A local path to fill; the file appears whole or not at all."""
+        with replacing(self.path(name)) as temporary:
+            yield temporary
+            if self.remote:
+                system, path = self._remote(name)
+                system.makedirs(path.rsplit("/", 1)[0], exist_ok=True)
+                system.put_file(str(temporary), path)
+
+    def fetch(self, name: str, expected: str | None = None, verify: bool = False) -> Path:
+        """A local path to an immutable file. Remote files are always checked against `expected`."""
+        local = self.path(name)
+        if self.remote and not (local.exists() and expected == checksum(local)) and self.exists(name):
+            with replacing(local) as temporary:
+                system, path = self._remote(name)
+                system.get_file(path, str(temporary))
+            verify = True
+        if not local.exists():
+            raise StoreError(f"{self}/{name} is missing. Restore it, or run the job into a new output.")
+        if verify and expected and checksum(local) != expected:
+            raise StoreError(
+                f"{self}/{name} is damaged: its checksum differs from the manifest's. "
+                "Restore it, or run the job into a new output."
+            )
+        return local
+
+    def read_text(self, name: str) -> str:
+        if not self.remote:
+            return self.path(name).read_text("utf-8-sig")
+        system, path = self._remote(name)
+        return str(system.cat_file(path).decode("utf-8-sig"))
+
+    def write_text(self, name: str, text: str) -> None:
+        with self.writing(name) as path:
+            path.write_text(text, "utf-8")
+
+    def create_text(self, name: str, text: str) -> None:
+        """Write a file only if it does not exist; raises FileExistsError otherwise."""
+        if self.remote:
+            system, path = self._remote(name)
+            system.pipe_file(path, text.encode(), mode="create")
+            return
+        draft = f".{uuid.uuid4().hex}"
+        self.write_text(draft, text)
+        try:
+            os.link(self.path(draft), self.path(name))
+        finally:
+            self.path(draft).unlink()
+
+    def remove(self, name: str = "") -> None:
+        if self.remote and self.exists(name):
+            system, path = self._remote(name)
+            system.rm(path, recursive=True)
+        if self.path(name).is_dir():
+            shutil.rmtree(self.path(name), ignore_errors=True)
+        else:
+            self.path(name).unlink(missing_ok=True)

@@ -1,0 +1,280 @@
+"""The job file's schema. A setting left as None takes its model's default."""
+
+import os
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PlainSerializer,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from sage.core.errors import suggest
+
+IN_MEMORY = "<table>"
+
+
+def as_source(value: Any) -> Any:
+    """A path as text, or an Arrow, pandas or Polars table as Arrow."""
+    if isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "__arrow_c_stream__"):
+        import pyarrow as pa
+
+        try:
+            return pa.table(value)
+        except pa.ArrowException as error:
+            raise ValueError(f"give each column one type ({'; '.join(map(str, error.args))})") from None
+    raise ValueError("expected a path, or an Arrow, pandas or Polars table")
+
+
+def _as_holdout(value: Any) -> Any:
+    if value is None or isinstance(value, int | float):
+        if value and not 0 < value < 1:
+            raise ValueError("expected a fraction from 0 to below 1, or a path")
+        return value if value is None else float(value)
+    return as_source(value)
+
+
+def _as_name(value: str) -> str:
+    if not re.fullmatch(r"\w[\w-]*", value):
+        raise ValueError("a name may hold only letters, digits, '_' and '-'")
+    return value
+
+
+_as_json = PlainSerializer(lambda value: IN_MEMORY if hasattr(value, "schema") else value, when_used="json")
+Source = Annotated[Any, BeforeValidator(as_source), _as_json]
+Holdout = Annotated[Any, BeforeValidator(_as_holdout), _as_json]
+Name = Annotated[str, AfterValidator(_as_name)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
+        return values
+
+    def with_defaults(self, defaults: dict[str, Any]) -> Self:
+        unset = {key: value for key, value in defaults.items() if getattr(self, key) is None}
+        return self.model_copy(update=unset)
+
+
+class Feature(Section):
+    kind: Literal["number", "category", "tags", "vector", "text"]
+    separator: str = Field("|", min_length=1, description="Splits `tags` that are held in one string.")
+    encoder: str | None = Field(None, description="A sentence-transformers model or folder, for `text`.")
+
+
+Features = dict[
+    str, Annotated[Feature, BeforeValidator(lambda value: {"kind": value} if isinstance(value, str) else value)]
+]
+
+
+class Nodes(Section):
+    path: Source = Field(description="File, folder or glob; Parquet or CSV; any fsspec URL.")
+    id: str = Field("id", description="The column of ids.")
+    features: Features = Field({}, description="Columns that the model reads, each with its kind.")
+    keep: list[str] = Field([], description="Columns shown in results and usable in `where`.")
+    label: str | None = Field(None, description="The class column, for `classify-nodes`.")
+    split: str | None = Field(None, description="A column of train, valid and test, for `classify-nodes`.")
+
+    @property
+    def columns(self) -> list[str]:
+        named = [*self.features, *self.keep, self.label, self.split]
+        return list(dict.fromkeys(name for name in named if name))
+
+
+class End(Section):
+    type: Name = Field(description="The node type. The same type at both ends gives a one-type graph.")
+    column: str = Field(description="The column of ids.")
+
+
+class Edges(Section):
+    path: Source = Field(description="File, folder or glob; Parquet or CSV; any fsspec URL.")
+    source: End
+    target: End
+    time: str | None = Field(None, description="A column of numbers, dates or timestamps.")
+    time_format: str | None = Field(None, description="A strptime format, for dates that could be misread.")
+    weight: str | None = Field(None, description="Weighs sampling, pooling and the loss; 0 drops the edge.")
+    where: str | None = Field(None, description="A SQL condition that rows must meet.")
+    features: Features = Field({}, description="Columns that gate each edge's message.")
+    directed: bool = Field(False, description="Pass messages only from source to target.")
+    missing_ids: Literal["error", "skip"] = Field("error", description="What to do with a row without an id.")
+
+
+class Split(Section):
+    by: Literal["time", "random"] | None = Field(None, description="Default: `time` if there is a time column.")
+    valid: Holdout = Field(None, description="A fraction or a path. Default: 0.05, or 0.1 with no test fraction.")
+    test: Holdout = Field(None, description="A fraction or a path. Default: 0.1, or 0 if `valid` is a path.")
+
+
+class Walks(Section):
+    count: PositiveInt = Field(50, description="Walks from each node.")
+    length: PositiveInt = Field(2, description="Most visits that one walk counts.")
+    restart: Fraction = Field(0.5, description="Chance that a walk ends after each visit.")
+
+
+class ModelOptions(Section):
+    name: str = Field("sage", description="`sage`, `graphsage`, `pinsage` or `package.module:Class`.")
+    dim: PositiveInt | None = Field(None, description="Width of the vectors.")
+    hidden: PositiveInt | None = Field(None, description="Width of the inner layers.")
+    fanouts: list[PositiveInt] | None = Field(
+        None, min_length=1, description="Neighbours sampled at each hop, from the seeds outward."
+    )
+    aggregator: Literal["mean", "pool", "lstm", "gcn"] | None = Field(None, description="For `graphsage`.")
+    ids: Literal["auto"] | bool | list[str] = Field(
+        "auto", description="Which node types get a learned input for each id."
+    )
+    dropout: Fraction | None = Field(None, description="Share of inputs and hidden units dropped in training.")
+    options: dict[str, Any] = Field({}, description="Settings for a class of your own.")
+
+
+class Samplers(Section):
+    traverse: str | None = Field(None, description="`histories`, `edges`, `item-pairs` or a class.")
+    neighbours: str | None = Field(None, description="`uniform`, `weighted`, `walks` or a class.")
+    negatives: str | None = Field(None, description="`degree`, `uniform`, `in-batch` or a class.")
+    temporal: bool = Field(False, description="In training, see no edge later than the one being predicted.")
+    walks: Walks = Walks()
+
+
+class Train(Section):
+    workers: PositiveInt = Field(1, description="One trains in-process; more train under Ray.")
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="`auto` takes a GPU if there is one.")
+    threads: PositiveInt | None = Field(None, description="Threads for each worker. Default: its share of cores.")
+    precision: Literal["auto", "fp32", "bf16"] = Field(
+        "auto", description="Of matrix products in training. `auto` is bf16 where the hardware has it."
+    )
+    epochs: PositiveInt | None = Field(None, description="The most passes over the training examples.")
+    steps: PositiveInt | None = Field(None, description="Exactly so many steps, with no early stop or tuning.")
+    batch_size: PositiveInt | None = Field(None, description="Examples in a step, over all workers.")
+    learning_rate: PositiveFloat | None = Field(None, description="For the dense weights.")
+    table_learning_rate: PositiveFloat | None = Field(None, description="For id and token tables.")
+    weight_decay: NonNegativeFloat | None = Field(None, description="L2 penalty on the dense weights.")
+    warmup: Fraction | None = Field(None, description="Share of the steps over which learning rates rise.")
+    patience: PositiveInt | None = Field(None, description="Validations without a gain before stopping.")
+    loss: Literal["softmax", "margin", "logistic"] | None = Field(None, description="For link tasks.")
+    temperature: PositiveFloat | None = Field(None, description="Divides cosines in `softmax` and `logistic`.")
+    margin: PositiveFloat = Field(0.2, description="By how much `margin` ranks an edge above a negative.")
+    weak_margin: NonNegativeFloat = Field(
+        0, description="If above 0, a second hinge ranks a node's heavier edges above its lighter ones."
+    )
+    negatives: PositiveInt | None = Field(None, description="Negatives that a step's examples share.")
+    hard_negatives: NonNegativeInt | None = Field(
+        None, description="Most hard negatives for an example; epoch n uses n - 1."
+    )
+    hard_ranks: tuple[NonNegativeInt, PositiveInt] = Field(
+        (2000, 5000), description="The personalised PageRank ranks that hard negatives come from."
+    )
+    checkpoint_every: PositiveInt | None = Field(None, description="In steps. Default: once a minute.")
+
+
+class GraphOptions(Section):
+    partitions: Literal["auto"] | Annotated[int, Field(ge=1, le=1024)] = Field(
+        "auto", description="Parquet files for each node type's edges. It changes no result."
+    )
+    placement: Literal["auto", "replicated"] = Field("auto", description="Every machine maps the whole cache.")
+    memory: ByteSize | None = Field(None, description="The budget for `ids: auto`. Default: the machine's.")
+
+
+class Job(Section):
+    """Everything that `sage run` needs."""
+
+    task: Literal["recommend", "embed", "classify-nodes"] = "recommend"
+    output: Annotated[str, BeforeValidator(as_source)] | None = Field(None, description="A folder or URL.")
+    seed: int = Field(0, description="The same data, job and seed give the same result.")
+    nodes: dict[Name, Nodes] = {}
+    edges: dict[Name, Edges] = Field(min_length=1)
+    predict: str | None = Field(None, description="The relation to predict. Default: the first.")
+    exclude_seen: bool = Field(True, description="Never recommend what a user already has.")
+    split: Split | None = None
+    model: Annotated[
+        ModelOptions, BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
+    ] = ModelOptions()
+    samplers: Samplers = Samplers()
+    train: Train = Train()
+    graph: GraphOptions = GraphOptions()
+    index: str = Field("auto", description="`auto`, `none` or a FAISS factory string.")
+
+    @property
+    def predicted(self) -> str:
+        return self.predict or next(iter(self.edges))
+
+    @property
+    def predicts_links(self) -> bool:
+        return self.task != "classify-nodes"
+
+    @property
+    def node_types(self) -> list[str]:
+        ends = [end.type for edges in self.edges.values() for end in (edges.source, edges.target)]
+        return list(dict.fromkeys([*ends, *self.nodes]))
+
+    @property
+    def query_type(self) -> str:
+        return self.edges[self.predicted].source.type if self.predicts_links else self.candidate_type
+
+    @property
+    def candidate_type(self) -> str:
+        """The type that is recommended, or classified."""
+        if self.predicts_links:
+            return self.edges[self.predicted].target.type
+        return next(name for name, nodes in self.nodes.items() if nodes.label)
+
+    def id_column(self, node_type: str) -> str:
+        if node_type in self.nodes:
+            return self.nodes[node_type].id
+        ends = (end for edges in self.edges.values() for end in (edges.source, edges.target))
+        return next(end.column for end in ends if end.type == node_type)
+
+    @property
+    def holdout(self) -> Split:
+        """The split with its defaults filled in."""
+        split = self.split or Split()
+        labelled = not self.predicts_links and self.nodes[self.candidate_type].split
+        if labelled:
+            return Split(by="random", valid=0, test=0)
+        timed = self.predicts_links and self.edges[self.predicted].time
+        test = split.test if split.test is not None else 0.1 if isinstance(split.valid, float | None) else 0.0
+        carved = 0.0 if self.train.steps else 0.05 if isinstance(test, float) and test else 0.1
+        valid = carved if split.valid is None else split.valid
+        return Split(by=split.by or ("time" if timed else "random"), valid=valid, test=test)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.predicted not in self.edges:
+            raise ValueError(f"predict: no relation {self.predicted!r}. {suggest(self.predicted, self.edges)}")
+        linked = list({end.type: 0 for edges in self.edges.values() for end in (edges.source, edges.target)})
+        for name in [*self.nodes, *(self.model.ids if isinstance(self.model.ids, list) else [])]:
+            if name not in linked:
+                raise ValueError(f"no relation has the node type {name!r}. {suggest(name, linked)}")
+        for name, nodes in self.nodes.items():
+            if taken := {"query", "rank", "id", "score"}.intersection(nodes.keep) - {nodes.id}:
+                raise ValueError(f"nodes.{name}.keep: results have their own {taken.pop()!r}; rename the column")
+            if nodes.label in nodes.features:
+                raise ValueError(f"nodes.{name}.features: remove {nodes.label!r}, which is the label")
+        if not self.predicts_links and sum(bool(nodes.label) for nodes in self.nodes.values()) != 1:
+            raise ValueError("classify-nodes needs `label: COLUMN` on exactly one node type")
+        parts = [self.holdout.valid, self.holdout.test]
+        if sum(part for part in parts if isinstance(part, float)) >= 1:
+            raise ValueError("split: valid and test leave nothing to train on; lower them")
+        if not self.predicts_links and not all(isinstance(part, float) for part in parts):
+            raise ValueError("split: classify-nodes takes fractions here, or a `split` column on its nodes")
+        timed = self.predicts_links and self.edges[self.predicted].time
+        if (self.holdout.by == "time" or self.samplers.temporal) and not timed:
+            raise ValueError("`split.by: time` and `samplers.temporal` need `time` on a predicted relation")
+        return self

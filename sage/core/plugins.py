@@ -1,0 +1,19 @@
+"""Classes named in a job: Sage's own by a short name, the user's as `package.module:Class`."""
+
+import importlib
+from typing import Any
+
+from sage.core.errors import JobError, suggest
+
+
+def load_class(name: str, registry: dict[str, str], key: str) -> Any:
+    module, colon, attribute = registry.get(name, name).partition(":")
+    if not colon:
+        raise JobError(f"{key}: there is no {name!r}. {suggest(name, [*registry, 'package.module:Class'])}")
+    try:
+        return getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError) as error:
+        raise JobError(
+            f"{key}: cannot load {name!r} ({error}). Put the module beside the job file or in the current "
+            "folder, or install it."
+        ) from None

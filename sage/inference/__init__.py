@@ -1,0 +1,1 @@
+"""Layer-wise vectors, for stored nodes and unseen ones."""

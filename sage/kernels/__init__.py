@@ -1,0 +1,1 @@
+"""Numba and Triton functions on arrays. They check no bounds: callers do."""

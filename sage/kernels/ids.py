@@ -1,0 +1,94 @@
+"""Parsing, hashing and interning of ids."""
+
+import numpy as np
+
+from sage.kernels.jit import kernel, mix, prefetch
+
+
+@kernel
+def parse_integers(offsets: np.ndarray, text: np.ndarray, out: np.ndarray) -> int:
+    """Read integers as a program writes them (7, -7, 7.0). Returns the first other row, or -1."""
+    for row in range(len(out)):
+        at, stop = offsets[row], offsets[row + 1]
+        negative = at < stop and text[at] == 45
+        at += negative
+        first = at
+        value = np.uint64(0)
+        while at < stop and 48 <= text[at] <= 57:
+            value = value * np.uint64(10) + np.uint64(text[at] - 48)
+            at += 1
+        digits = at - first
+        if digits == 0 or digits > 19 or value >> np.uint64(63):
+            return row
+        if text[first] == 48 and (digits > 1 or negative):
+            return row
+        if at != stop and not (at + 2 == stop and text[at] == 46 and text[at + 1] == 48):
+            return row
+        out[row] = -np.int64(value) if negative else np.int64(value)
+    return -1
+
+
+@kernel
+def hash_strings(offsets: np.ndarray, text: np.ndarray, out: np.ndarray) -> None:
+    """FNV-1a over the UTF-8 bytes."""
+    for row in range(len(out)):
+        value = np.uint64(0xCBF29CE484222325)
+        for at in range(offsets[row], offsets[row + 1]):
+            value = (value ^ np.uint64(text[at])) * np.uint64(0x100000001B3)
+        out[row] = np.int64(value)
+
+
+@kernel
+def intern(values: np.ndarray, table: np.ndarray, count: int, codes: np.ndarray, fresh: np.ndarray) -> int:
+    """Give each value a code, numbering new ones from `count` and noting their rows in `fresh`.
+
+    Table rows are (value, code + 1), and it must have room for all. Returns how many were new.
+    """
+    mask = np.uint64(len(table) - 1)
+    added = 0
+    for row in range(len(values)):
+        prefetch(table, 2 * np.int64(mix(np.uint64(values[min(row + 24, len(values) - 1)])) & mask))
+        value = values[row]
+        slot = mix(np.uint64(value)) & mask
+        while table[slot, 1] and table[slot, 0] != value:
+            slot = (slot + np.uint64(1)) & mask
+        if not table[slot, 1]:
+            fresh[added] = row
+            added += 1
+            table[slot, 0], table[slot, 1] = value, count + added
+        codes[row] = table[slot, 1] - 1
+    return added
+
+
+@kernel
+def find_collisions(
+    offsets: np.ndarray,
+    text: np.ndarray,
+    codes: np.ndarray,
+    known_offsets: np.ndarray,
+    known_text: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Mark the strings that differ from the string whose code their hash gave them."""
+    last = len(codes) - 1
+    for row in range(len(codes)):
+        prefetch(known_offsets, codes[min(row + 24, last)])
+        prefetch(known_text, known_offsets[codes[min(row + 12, last)]])
+        start, known = offsets[row], known_offsets[codes[row]]
+        length = offsets[row + 1] - start
+        differs = length != known_offsets[codes[row] + 1] - known
+        for at in range(0 if differs else length):
+            differs |= text[start + at] != known_text[known + at]
+        out[row] = differs
+
+
+@kernel
+def group_by_shard(shards: np.ndarray, bounds: np.ndarray, order: np.ndarray) -> None:
+    """A counting sort of rows. `bounds` starts as zeros, two more than there are shards."""
+    for shard in shards:
+        bounds[shard + 2] += 1
+    for shard in range(2, len(bounds)):
+        bounds[shard] += bounds[shard - 1]
+    for row in range(len(shards)):
+        order[bounds[shards[row] + 1]] = row
+        bounds[shards[row] + 1] += 1

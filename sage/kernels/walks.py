@@ -1,0 +1,117 @@
+"""Random walks with restarts, and their most visited nodes (PinSage's neighbourhoods)."""
+
+import numpy as np
+
+from sage.kernels.jit import first_above, kernel, mix, prefetch, unit
+from sage.kernels.neighbours import is_hidden, pick_edge
+
+
+@kernel
+def walk(
+    graph: tuple[np.ndarray, np.ndarray, np.ndarray],
+    first_step: tuple[np.ndarray, np.ndarray, np.ndarray],
+    first_rows: np.ndarray,
+    times: np.ndarray,
+    hidden: np.ndarray,
+    keys: np.ndarray,
+    before: np.ndarray,
+    counted: tuple[int, int],
+    restart: float,
+    seed: int,
+    visits: np.ndarray,
+    state: np.ndarray,
+) -> None:
+    """Fill visits (origins, walks, length), which starts as -1, with the counted nodes that walks reach.
+
+    `graph` is (indptr, indices, cumulative weights). Walks leave their origins along `first_rows` of
+    `first_step`, so an origin need not be in the graph. A walk takes at most two steps a visit, and ends
+    after each visit with probability `restart`. Walkers move in lock step, so that their cache misses
+    overlap. `state` is (5, walkers) scratch.
+    """
+    _, walks, length = visits.shape
+    flat = visits.reshape(-1)
+    group = max(1, state.shape[1] // walks)
+    at, edge, slot, stream, origin = state[0], state[1], state[2], state[3], state[4]
+    for first in range(0, len(keys), group):
+        alive = 0
+        for row in range(first, min(first + group, len(keys))):
+            base = mix(keys[row] ^ np.uint64(seed))
+            for number in range(walks):
+                at[alive], slot[alive], origin[alive] = first_rows[row], (row * walks + number) * length, row
+                stream[alive] = np.int64(mix(base + np.uint64(number)))
+                alive += 1
+        for step in range(2 * length):
+            indptr, indices, cumulative = graph if step else first_step
+            for walker in range(alive):
+                node = at[walker]
+                start, stop = indptr[node], indptr[node + 1]
+                if len(before):
+                    stop = first_above(times, start, stop, before[origin[walker]])
+                chosen = -1
+                if stop > start:
+                    for attempt in range(8):
+                        draw = unit(np.uint64(stream[walker]), 16 * step + attempt)
+                        chosen = pick_edge(cumulative, start, stop, draw)
+                        if not len(hidden) or not is_hidden(hidden, node, np.int64(indices[chosen])):
+                            break
+                        chosen = -1
+                edge[walker] = chosen
+                prefetch(indices, chosen)
+            kept = 0
+            for walker in range(alive):
+                if edge[walker] < 0:
+                    continue
+                node, place = np.int64(indices[edge[walker]]), slot[walker]
+                goes_on = node < len(graph[0]) - 1
+                if counted[0] <= node < counted[1]:
+                    flat[place] = node
+                    place += 1
+                    survives = unit(np.uint64(stream[walker]), 16 * step + 8) >= restart
+                    goes_on &= survives & (np.uint32(place) % np.uint32(length) != 0)
+                prefetch(graph[0], node)
+                at[kept], slot[kept], stream[kept], origin[kept] = node, place, stream[walker], origin[walker]
+                kept += goes_on
+            alive = kept
+
+
+@kernel
+def most_visited(
+    visits: np.ndarray, origins: np.ndarray, top: np.ndarray, counts: np.ndarray, scratch: np.ndarray
+) -> None:
+    """Each row's most visited nodes other than its origin, most first, ties by first visit; -1 pads.
+
+    `scratch` is zero, (5, a power of two above twice the visits of a row).
+    """
+    table, found, tally, places, starts = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
+    mask = len(table) - 1
+    for row in range(len(visits)):
+        reached = 0
+        for node in visits[row]:
+            starts[reached] = node
+            reached += (node >= 0) & (node != origins[row])
+        distinct, most = 0, 0
+        for visit in range(reached):
+            node = starts[visit]
+            slot = ((node * 0x9E3779B1) >> 15) & mask
+            while table[slot] and found[table[slot] - 1] != node:
+                slot = (slot + 1) & mask
+            if not table[slot]:
+                found[distinct], tally[distinct], places[distinct] = node, 0, slot
+                distinct += 1
+                table[slot] = distinct
+            tally[table[slot] - 1] += 1
+            most = max(most, tally[table[slot] - 1])
+        for count in range(most + 1):
+            starts[count] = 0
+        for entry in range(distinct):
+            starts[tally[entry] - 1] += 1
+            table[places[entry]] = 0
+        for count in range(most - 1, -1, -1):  # starts[c] becomes how many were visited more than c times
+            starts[count] += starts[count + 1]
+        for rank in range(distinct, top.shape[1]):
+            top[row, rank] = -1
+        for entry in range(distinct):
+            rank = starts[tally[entry]]
+            starts[tally[entry]] += 1
+            if rank < top.shape[1]:
+                top[row, rank], counts[row, rank] = found[entry], tally[entry]

@@ -1,0 +1,75 @@
+"""How and in what precision tensors are computed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sage.core.errors import JobError
+
+
+@dataclass
+class _Mode:
+    bf16: bool = False
+    # Tests turn this on to run the CUDA code on CPU tensors.
+    portable: bool = False
+
+
+mode = _Mode()
+
+
+def on_host(tensor: Tensor) -> bool:
+    """Whether the Numba kernels serve this tensor."""
+    return tensor.device.type == "cpu" and not mode.portable
+
+
+def array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().numpy()
+
+
+def choose_device(wanted: str) -> torch.device:
+    if wanted == "cuda" and not torch.cuda.is_available():
+        raise JobError("train.device: cuda, but torch sees no GPU. Install a CUDA build of torch, or use `auto`.")
+    use_gpu = wanted != "cpu" and torch.cuda.is_available()
+    return torch.device("cuda", torch.cuda.current_device()) if use_gpu else torch.device("cpu")
+
+
+def _has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+@contextmanager
+def precision(wanted: str, device: torch.device) -> Iterator[None]:
+    previous, mode.bf16 = mode.bf16, wanted == "bf16" or (wanted == "auto" and _has_bf16(device))
+    try:
+        yield
+    finally:
+        mode.bf16 = previous
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    previous = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(previous)
+
+
+def product_type() -> torch.dtype:
+    return torch.bfloat16 if mode.bf16 else torch.float32
+
+
+def matmul(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
+    """A product outside autograd. In float32 on a CPU it uses NumPy's BLAS: torch's is half as fast on AMD."""
+    if on_host(left) and left.dtype == torch.float32:
+        target = None if out is None else out.numpy()
+        return torch.from_numpy(np.matmul(left.detach().numpy(), right.detach().numpy(), out=target))
+    result = left.detach() @ right.detach()
+    return result if out is None else out.copy_(result)

@@ -1,0 +1,123 @@
+"""Gather, matrix product, bias and ReLU as one step, done in pieces that stay in the CPU's cache."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sage.core.blocks import Block
+from sage.core.buffers import scratch
+from sage.core.threads import parallel_ranges
+from sage.kernels import host
+from sage.kernels import rows as kernels
+from sage.nn.compute import array, matmul, mode, on_host, product_type
+from sage.nn.ops import neighbour_mean, own_rows, scatter, shares
+
+_ROWS = 1024
+
+
+def _product(left: np.ndarray, right: np.ndarray | Tensor, whole: bool, out: np.ndarray | None = None) -> Tensor:
+    # oneDNN compiles bf16 code for each new shape, so the odd last piece stays in float32.
+    kind = product_type() if whole else torch.float32
+    operands = (torch.from_numpy(left).to(kind), torch.as_tensor(right).to(kind))
+    return matmul(*operands, None if out is None else torch.from_numpy(out))
+
+
+class _HostLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any, h: Tensor, weight: Tensor, bias: Tensor, floor: float, lists: tuple[np.ndarray, ...] | None
+    ) -> Tensor:
+        table, offset, training = array(h), array(bias), any(context.needs_input_grad)
+        rows, width = len(lists[0]) if lists else len(table), weight.shape[1]
+        inputs = table if not lists else scratch((rows, width)) if training else None
+        out = scratch((rows, len(weight)))
+        matrices = (weight.detach().T, weight.detach().T.to(product_type()))
+
+        def fill(start: int, stop: int) -> None:
+            piece = scratch((stop - start, width)) if inputs is None else inputs[start:stop]
+            if lists:
+                selves, offsets, indices, weights = lists
+                kernels.gather_sum(table, selves[start:stop], offsets[start : stop + 1], indices, weights, piece)
+            whole = stop - start == _ROWS
+            _product(piece, matrices[whole], whole, out[start:stop])
+            kernels.add_bias(out[start:stop], offset, floor)
+
+        parallel_ranges(fill, rows, _ROWS)
+        result = torch.from_numpy(out)
+        context.save_for_backward(weight, result)
+        context.inputs, context.floor, context.lists, context.sources = inputs, floor, lists, len(table)
+        return result
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        weight, result = context.saved_tensors
+        incoming, outputs, inputs = array(gradient), array(result), context.inputs
+        for_inputs = scratch(inputs.shape) if context.needs_input_grad[0] else None
+        matrices = (weight.detach(), weight.detach().to(product_type()))
+
+        def run(first: int, last: int) -> tuple[Tensor, np.ndarray]:
+            for_weight, for_bias = torch.zeros_like(weight), np.zeros(len(weight), np.float32)
+            masked = scratch((_ROWS, len(weight)))
+            for start in range(first, last, _ROWS):
+                rows = slice(start, min(start + _ROWS, last))
+                piece, whole = masked[: rows.stop - start], rows.stop - start == _ROWS
+                kernels.through_floor(incoming[rows], outputs[rows], context.floor, piece, for_bias)
+                for_weight += _product(piece.T, inputs[rows], whole)
+                if for_inputs is not None:
+                    _product(piece, matrices[whole], whole, for_inputs[rows])
+            return for_weight, for_bias
+
+        parts = parallel_ranges(run, len(inputs), _ROWS * (1 + len(inputs) // (32 * _ROWS))) or [run(0, 0)]
+        if for_inputs is not None and context.lists:
+            for_inputs = host.scatter_sum(for_inputs, *context.lists, context.sources)
+        context.inputs = context.lists = None
+        for_weight = torch.stack([part[0] for part in parts]).sum(0)
+        for_bias = torch.from_numpy(np.sum([part[1] for part in parts], axis=0))
+        return None if for_inputs is None else torch.from_numpy(for_inputs), for_weight, for_bias, None, None
+
+
+class _DeviceSelfAndMean(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, h: Tensor, selves: Tensor, block: Block, weights: Tensor | None) -> Tensor:
+        from sage.kernels import device
+
+        context.block, context.weights, context.sources = block, weights, len(h)
+        return device.gather_sum(h.contiguous(), selves, block.offsets, block.indices, weights, product_type())
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        own, pooled = gradient.chunk(2, dim=1)
+        result = scatter(pooled, context.block.offsets, context.block.indices, context.weights, context.sources)
+        result[: len(own)] += own
+        return result, None, None, None
+
+
+def _floor(relu: bool) -> float:
+    return 0.0 if relu else -np.inf
+
+
+def linear(h: Tensor, layer: nn.Linear, relu: bool = False) -> Tensor:
+    if on_host(h):
+        result: Tensor = _HostLinear.apply(h, layer.weight, layer.bias, _floor(relu), None)
+        return result
+    with torch.autocast(h.device.type, torch.bfloat16, enabled=mode.bf16):
+        result = layer(h)
+    return result.relu_() if relu else result
+
+
+def self_and_mean_linear(h: Tensor, block: Block, layer: nn.Linear, relu: bool = False) -> Tensor:
+    """layer([h[v] | mean of h[u] over v's neighbours]), with the block's weights if it has any."""
+    weights = shares(block)
+    if (weights is not None and weights.requires_grad) or (block.src_nodes is None and h.requires_grad):
+        return linear(torch.cat([own_rows(h, block).float(), neighbour_mean(h, block)], 1), layer, relu)
+    selves = block.dst_nodes
+    if block.src_nodes is not None:
+        selves = torch.arange(block.num_dst, dtype=block.indices.dtype, device=h.device)
+    if not on_host(h):
+        return linear(_DeviceSelfAndMean.apply(h, selves, block, weights), layer, relu)
+    scales = host.NO_WEIGHTS if weights is None else array(weights)
+    lists = (array(selves), array(block.offsets), array(block.indices), scales)
+    result: Tensor = _HostLinear.apply(h, layer.weight, layer.bias, _floor(relu), lists)
+    return result

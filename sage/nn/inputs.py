@@ -1,0 +1,75 @@
+"""A node's input: its id's row, plus its tokens' rows, plus a projection of its dense features."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sage.core.blocks import Array
+from sage.nn.fused import linear
+from sage.nn.ops import gather_sum, scatter, take
+from sage.nn.tables import RowTable
+
+
+@dataclass(frozen=True)
+class InputGroup:
+    """The nodes of one type, or edges of one relation, in a batch. `rows` is None if they are all of it.
+
+    `tokens` lists the distinct tokens; `bags` is (offsets, rows of `tokens`, weights).
+    """
+
+    name: str
+    rows: Array | None
+    ids: Array | None = None
+    id_scales: Array | None = None
+    tokens: Array | None = None
+    bags: list[Array] | None = None
+    dense: Array | None = None
+
+
+@dataclass(frozen=True)
+class InputBatch:
+    count: int
+    groups: list[InputGroup]
+
+
+class _Place(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, values: Tensor, rows: Tensor, count: int) -> Tensor:
+        context.rows = rows
+        return scatter(values, torch.arange(len(rows) + 1, device=rows.device), rows, None, count)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return take(gradient, context.rows), None, None
+
+
+class Inputs(nn.Module):
+    """Each group has a projection of its own, and tables called `ids/<name>` and `tokens/<name>`."""
+
+    def __init__(self, width: int, dense_widths: dict[str, int], tables: dict[str, RowTable]) -> None:
+        super().__init__()
+        self.width, self.tables = width, tables
+        self.names = [name for name, columns in dense_widths.items() if columns]
+        self.projections = nn.ModuleList(nn.Linear(dense_widths[name], width) for name in self.names)
+
+    def forward(self, batch: InputBatch, device: torch.device) -> Tensor:
+        total = None
+        for group in batch.groups:
+            values = self._group(group)
+            values = values if group.rows is None else _Place.apply(values, group.rows, batch.count)
+            total = values if total is None else total + values
+        return torch.zeros((batch.count, self.width), device=device) if total is None else total
+
+    def _group(self, group: InputGroup) -> Tensor:
+        terms = []
+        if group.ids is not None:
+            rows = self.tables[f"ids/{group.name}"].pull(group.ids)
+            terms.append(rows if group.id_scales is None else rows * group.id_scales[:, None])
+        if group.tokens is not None and group.bags:
+            terms.append(gather_sum(self.tables[f"tokens/{group.name}"].pull(group.tokens), *group.bags))
+        if group.dense is not None:
+            projected = linear(group.dense, self.projections[self.names.index(group.name)])
+            terms.append(projected.float() * group.dense.any(1, keepdim=True))  # no features, no input
+        return sum(terms[1:], terms[0])

@@ -1,0 +1,58 @@
+"""Learned rows for ids and tokens. They stand outside DDP, and a step changes only those it read."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sage.core.seeds import mix
+from sage.core.threads import parallel_ranges
+from sage.kernels import host
+from sage.kernels.rows import adagrad_rows
+from sage.nn.compute import array, on_host
+from sage.nn.ops import take
+
+
+class RowTable:
+    """Trained by Adagrad with one accumulator a row, which also tells which rows were ever trained."""
+
+    def __init__(self, values: Tensor, squares: Tensor) -> None:
+        self.values, self.squares = values, squares
+        self.pulled: list[tuple[Tensor, Tensor]] = []
+
+    @classmethod
+    def random(cls, keys: np.ndarray, width: int, length: float, seed: int) -> "RowTable":
+        """Rows of about this length. Each depends only on its key, not on where it lies."""
+        values = np.empty((len(keys), width), np.float32)
+        columns = mix(np.arange(-(-width // 4), dtype=np.uint64) + np.uint64(seed))
+
+        def fill(start: int, stop: int) -> None:
+            noise = mix(keys[start:stop, None] ^ columns).view(np.int16)[:, :width]
+            np.multiply(noise, np.float32(length * (3 / width) ** 0.5 / 2**15), out=values[start:stop])
+
+        parallel_ranges(fill, len(keys), 4096)
+        return cls(torch.from_numpy(values), torch.zeros(len(keys)))
+
+    def to(self, device: torch.device) -> None:
+        self.values, self.squares = self.values.to(device), self.squares.to(device)
+
+    def pull(self, rows: Tensor) -> Tensor:
+        """In training, a leaf whose gradient is pushed later. Otherwise untrained rows read as zero."""
+        values = take(self.values, rows)
+        if torch.is_grad_enabled():
+            self.pulled.append((rows, values.requires_grad_()))
+        else:
+            values *= self.squares[rows, None] != 0
+        return values
+
+    def push(self, rows: Tensor, gradient: Tensor, learning_rate: float) -> None:
+        """`rows` has no repeats."""
+        if not on_host(self.values):
+            self.squares[rows] += gradient.square().sum(1)
+            self.values[rows] -= gradient * (learning_rate * (self.squares[rows, None] + 1e-20).rsqrt())
+            return
+        state, changed, steps = (self.values.numpy(), self.squares.numpy()), array(rows), array(gradient)
+
+        def update(start: int, stop: int) -> None:
+            adagrad_rows(*state, changed[start:stop], steps[start:stop], learning_rate)
+
+        parallel_ranges(update, len(changed), host.piece_rows(1, 1, steps.shape[1]))

@@ -1,0 +1,1 @@
+"""A published model and what can be asked of it."""

@@ -1,0 +1,1 @@
+"""Traverse, neighbourhood and negative samplers."""

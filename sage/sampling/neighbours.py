@@ -1,0 +1,79 @@
+"""Neighbourhood samplers: each answers one hop."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from sage.core.adjacency import Adjacency
+from sage.core.blocks import Block
+from sage.core.ragged import kept_offsets
+from sage.core.threads import parallel_ranges
+from sage.kernels.neighbours import draw, locate, running_weights
+from sage.sampling.hidden import NOTHING_HIDDEN, Hidden
+
+NO_VALUES = np.empty(0, np.float64)
+_EDGES_A_PIECE = 1 << 16
+
+
+def cumulative_weights(adjacency: Adjacency) -> np.ndarray:
+    if adjacency.weights is None:
+        return NO_VALUES
+    cumulative = np.empty(len(adjacency.weights))
+    running_weights(adjacency.indptr, adjacency.weights, cumulative)
+    return cumulative
+
+
+def block_of(adjacency: Adjacency, nodes: np.ndarray, offsets: np.ndarray, edges: np.ndarray) -> Block:
+    """The block that gives each node these edges of the adjacency."""
+    return _with_columns(adjacency, Block(nodes, None, offsets, adjacency.indices[edges], edges=edges))
+
+
+def _with_columns(adjacency: Adjacency, block: Block) -> Block:
+    columns = adjacency.columns()
+    names = [name for name in ("weights", "relations", "feature_rows") if name in columns]
+    return replace(block, **{name: columns[name].take(block.edges) for name in names}) if names else block
+
+
+class Neighbours:
+    """Uniform samples without replacement. Subclass it and override `hop` for a sampler of your own."""
+
+    def __init__(self, adjacency: Adjacency, keys: np.ndarray) -> None:
+        self.adjacency, self.keys = adjacency, keys
+
+    @cached_property
+    def cumulative(self) -> np.ndarray:
+        return NO_VALUES
+
+    def hop(
+        self,
+        nodes: np.ndarray,
+        fanout: int,
+        seed: int,
+        hidden: Hidden = NOTHING_HIDDEN,
+        before: np.ndarray | None = None,
+    ) -> Block:
+        """Up to `fanout` neighbours of each node, none hidden and none later than its `before`."""
+        lists, cumulative = self.adjacency, self.cumulative
+        spans, offsets = np.empty((len(nodes), 2), np.int64), np.empty(len(nodes) + 1, np.int64)
+        times = (NO_VALUES, NO_VALUES) if before is None else (lists.times, before)
+        locate(lists.indptr, times[0], nodes, times[1], fanout, spans, offsets)
+        edges, neighbours = np.empty(offsets[-1], np.int64), np.empty(offsets[-1], lists.indices.dtype)
+
+        def fill(start: int, stop: int) -> None:
+            rows = (nodes[start:stop], spans[start:stop], offsets[start : stop + 1])
+            ranks = np.empty(min(fanout, offsets[stop] - offsets[start]))
+            draw(lists.indices, cumulative, hidden.table, self.keys, *rows, seed, edges, neighbours, ranks)
+
+        parallel_ranges(fill, len(nodes), max(1, _EDGES_A_PIECE // fanout))
+        if len(hidden.table) and not (filled := edges >= 0).all():
+            offsets, edges, neighbours = kept_offsets(offsets, filled), edges[filled], neighbours[filled]
+        return _with_columns(lists, Block(nodes, None, offsets, neighbours, edges=edges))
+
+
+class WeightedNeighbours(Neighbours):
+    """Successive draws in proportion to edge weight, without replacement."""
+
+    @cached_property
+    def cumulative(self) -> np.ndarray:
+        return cumulative_weights(self.adjacency)

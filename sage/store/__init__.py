@@ -1,0 +1,1 @@
+"""The Parquet store, its mapped cache and published versions."""

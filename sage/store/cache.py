@@ -1,0 +1,124 @@
+"""Mapped arrays on a local disk, derived from the store and rebuilt when missing or cut short."""
+
+import json
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+CACHE_FORMAT = 1
+_INDEX = "index.json"
+
+
+class EntryWriter:
+    """Fills one cache entry. Threads may write different rows of an array at once."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._arrays: dict[str, dict[str, Any]] = {}
+        self._lock = threading.Lock()
+
+    def put(self, name: str, values: np.ndarray, at: int | None = None) -> None:
+        """Write rows at a position, or else after the last."""
+        with self._lock:
+            shape = self._arrays.setdefault(name, {"dtype": values.dtype.str, "shape": [0, *values.shape[1:]]})
+            assert shape["dtype"] == values.dtype.str, name
+            at = shape["shape"][0] if at is None else at
+            shape["shape"][0] = max(shape["shape"][0], at + len(values))
+        with open(os.open(self.folder / name, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+            if values.size:
+                file.seek(at * values[:1].nbytes)
+                file.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+
+    def put_table(self, name: str, table: pa.Table) -> None:
+        with pa.ipc.new_file(str(self.folder / name), table.schema) as writer:
+            writer.write_table(table.combine_chunks())
+
+    def finish(self) -> None:
+        sizes = {path.name: path.stat().st_size for path in self.folder.iterdir()}
+        (self.folder / _INDEX).write_text(json.dumps({"arrays": self._arrays, "sizes": sizes}))
+
+
+def _open_entry(folder: Path) -> dict[str, Any] | None:
+    try:
+        index = json.loads((folder / _INDEX).read_text())
+        if any((folder / name).stat().st_size != size for name, size in index["sizes"].items()):
+            return None
+    except (OSError, ValueError):
+        return None
+    entry: dict[str, Any] = {}
+    for name, size in index["sizes"].items():
+        form = index["arrays"].get(name)
+        if form is None:
+            entry[name] = pa.ipc.open_file(pa.memory_map(str(folder / name))).read_all()
+        elif size:
+            # Copy-on-write: Numba would compile every kernel again for read-only arrays.
+            entry[name] = np.asarray(np.memmap(folder / name, form["dtype"], "c", shape=tuple(form["shape"])))
+        else:
+            entry[name] = np.empty(form["shape"], form["dtype"])
+    return entry
+
+
+def _writable(folder: Path) -> bool:
+    return os.access(folder, os.W_OK) if folder.exists() else _writable(folder.parent)
+
+
+class Cache:
+    """Entries are looked for in each root, and built in the first that can be written."""
+
+    def __init__(self, roots: list[Path]) -> None:
+        self._roots = [root / f"v{CACHE_FORMAT}" for root in roots]
+        self._open: dict[str, dict[str, Any]] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[list[Path]]]:
+        return Cache, ([root.parent for root in self._roots],)
+
+    @property
+    def root(self) -> Path:
+        root = next((root for root in self._roots if _writable(root)), self._roots[-1])
+        root.mkdir(parents=True, exist_ok=True)
+        return root
+
+    def _find(self, name: str) -> dict[str, Any] | None:
+        return next((entry for root in self._roots if (entry := _open_entry(root / name)) is not None), None)
+
+    @contextmanager
+    def _locked(self, name: str) -> Iterator[None]:
+        from filelock import FileLock
+
+        with FileLock(self.root / f".{name}.lock"):
+            yield
+
+    @contextmanager
+    def scratch(self, name: str) -> Iterator[Path]:
+        """An empty folder that only this caller uses, removed afterwards."""
+        with self._locked(name):
+            folder = self.root / f".{name}"
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            try:
+                yield folder
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def entry(self, name: str, build: Callable[[EntryWriter], None], again: bool = False) -> dict[str, Any]:
+        """An entry's arrays and tables. `build` runs if it is not there, or if asked to run `again`."""
+        entry = None if again else self._open.get(name) or self._find(name)
+        if entry is None:
+            with self.scratch(name) as folder:
+                if again or self._find(name) is None:
+                    writer = EntryWriter(folder)
+                    build(writer)
+                    writer.finish()
+                    shutil.rmtree(self.root / name, ignore_errors=True)
+                    folder.rename(self.root / name)
+                entry = self._find(name)
+        assert entry is not None
+        self._open[name] = entry
+        return entry

@@ -1,0 +1,98 @@
+"""The store's Parquet files, and the cache entries that are filled from them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sage.core.features import FeatureRows
+from sage.core.job import Feature
+from sage.store.cache import EntryWriter
+from sage.store.segments import Segment
+
+INDEX, ID = "_index", "_id"
+STORED_NAMES = {
+    "indices": "neighbour",
+    "relations": "relation",
+    "times": "time",
+    "weights": "weight",
+    "feature_rows": "feature_row",
+}
+
+
+def part_name(folder: str, run: tuple[int, int] | list[int]) -> str:
+    return f"{folder}/part-{run[0]:04d}-{run[1]:04d}.parquet"
+
+
+def write_part(segment: Segment, name: str, table: pa.Table, sorted_column: str | None = None) -> None:
+    import pyarrow.parquet as pq
+
+    # Hashed ids and vectors do not compress, so only the columns that do are encoded.
+    flat = [column.name for column in table.schema if not pa.types.is_nested(column.type)]
+    packed = [name for name in flat if name not in ("neighbour", "node")]
+    with segment.writing(name) as path:
+        pq.write_table(
+            table,
+            path,
+            compression=dict.fromkeys(table.column_names, "none") | dict.fromkeys(packed, "lz4"),
+            use_dictionary=[name for name in ("relation", "weight") if name in flat],
+            column_encoding={sorted_column: "DELTA_BINARY_PACKED"} if sorted_column else None,
+            write_statistics=False,
+            write_batch_size=1 << 14,
+        )
+
+
+def read_part(segment: Segment, name: str, columns: list[str] | None = None) -> pa.Table:
+    import pyarrow.parquet as pq
+
+    with pq.ParquetFile(segment.fetch(name)) as file:
+        return file.read(columns)
+
+
+def required(columns: dict[str, np.ndarray]) -> pa.Table:
+    """A table that declares no nulls, which Parquet writes faster."""
+    fields = [pa.field(name, pa.from_numpy_dtype(values.dtype), nullable=False) for name, values in columns.items()]
+    return pa.table(list(columns.values()), schema=pa.schema(fields))
+
+
+def put_lists(
+    writer: EntryWriter, nodes: range, first_edge: int, owners: np.ndarray, columns: dict[str, np.ndarray]
+) -> None:
+    """Cache the sorted edges of a run of nodes."""
+    bounds = np.searchsorted(owners, np.arange(nodes.start, nodes.stop + 1, dtype=owners.dtype))
+    writer.put("indptr", bounds + first_edge, nodes.start)
+    for name, values in columns.items():
+        writer.put(name, values, first_edge)
+
+
+def put_features(writer: EntryWriter, parts: Iterable[FeatureRows]) -> None:
+    writer.put("offsets", np.zeros(1, np.int64))
+    tokens = 0
+    for part in parts:
+        writer.put("offsets", part.offsets[1:] + tokens)
+        for name in ("dense", "tokens", "weights"):
+            writer.put(name, getattr(part, name))
+        tokens += len(part.tokens)
+
+
+def save_transforms(segment: Segment, folder: str, transforms: Any) -> dict[str, Any]:
+    """Returns what the manifest says about these features."""
+    from safetensors.numpy import save_file
+
+    with segment.writing(f"transforms/{folder}.safetensors") as path:
+        save_file(transforms.fitted, path)
+    return {
+        "features": {name: feature.model_dump() for name, feature in transforms.features.items()},
+        "dense_width": transforms.dense_width,
+        "token_count": transforms.token_count,
+    }
+
+
+def load_transforms(segment: Segment, folder: str, described: dict[str, Any]) -> Any:
+    from safetensors.numpy import load_file
+
+    from sage.tables.transforms import Transforms
+
+    features = {name: Feature(**feature) for name, feature in described["features"].items()}
+    return Transforms(features, load_file(segment.fetch(f"transforms/{folder}.safetensors")))

@@ -1,0 +1,85 @@
+"""A segment: an immutable folder of files, complete once its manifest exists."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sage.core.errors import StoreError
+from sage.core.files import Folder, checksum, fingerprint
+from sage.store.cache import Cache
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+
+def read_manifest(folder: Folder, name: str) -> dict[str, Any]:
+    try:
+        manifest: dict[str, Any] = json.loads(folder.read_text(name))
+        found = int(manifest["format"])
+    except (OSError, ValueError, KeyError, TypeError):
+        raise StoreError(
+            f"{folder}/{name} is missing or damaged. Restore it, or run the job into a new output."
+        ) from None
+    if found > FORMAT:
+        raise StoreError(f"{folder}/{name} has format {found}, but this Sage reads up to {FORMAT}. Upgrade Sage.")
+    return manifest
+
+
+def manifest_text(content: dict[str, Any]) -> str:
+    return json.dumps({"format": FORMAT, **content}, ensure_ascii=False)
+
+
+class Segment:
+    def __init__(self, output: Folder, name: str) -> None:
+        self.output, self.name = output, name
+        self.folder = output / name
+        self.written: dict[str, str] = {}
+        roots = [] if output.remote else [output.path("cache")]
+        self.cache = Cache([root / name for root in (*roots, output.mirror / "cache")])
+
+    def __reduce__(self) -> tuple[type, tuple[Folder, str]]:
+        return Segment, (self.output, self.name)
+
+    @property
+    def complete(self) -> bool:
+        return self.folder.exists(MANIFEST)
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        return read_manifest(self.folder, MANIFEST)
+
+    @property
+    def content_id(self) -> str:
+        return fingerprint(self.manifest["files"])
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        with self.folder.writing(name) as path:
+            yield path
+            self.written[name] = checksum(path)
+
+    def put_array(self, name: str, values: np.ndarray) -> None:
+        with self.writing(f"{name}.npy") as path:
+            np.save(path, values, allow_pickle=False)
+
+    def finish(self, content: dict[str, Any]) -> None:
+        self.folder.write_text(MANIFEST, manifest_text({**content, "files": dict(sorted(self.written.items()))}))
+
+    def has(self, name: str) -> bool:
+        return name in self.written or name in self.manifest["files"]
+
+    def fetch(self, name: str, verify: bool = True) -> Path:
+        return self.folder.fetch(name, self.written.get(name) or self.manifest["files"][name], verify)
+
+    def array(self, name: str) -> np.ndarray:
+        """Mapped, so a local file's checksum is read only if it does not open."""
+        try:
+            return np.asarray(np.load(self.fetch(f"{name}.npy", verify=False), mmap_mode="c"))
+        except (ValueError, EOFError):
+            self.fetch(f"{name}.npy")
+            raise

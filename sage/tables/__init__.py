@@ -1,0 +1,1 @@
+"""Users' files as Arrow: ids, values and feature transforms."""

@@ -1,0 +1,136 @@
+"""Canonical ids: int64 or text, never a float."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sage.core.errors import DataError
+from sage.tables.sources import Rows, is_text
+
+TEXT = pa.large_string()
+
+
+def text_buffers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Offsets and bytes of a large_string array."""
+    _, offsets, data = text.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[text.offset : text.offset + len(text) + 1]
+    return bounds, np.frombuffer(data or b"", np.uint8)
+
+
+def hash_text(text: pa.Array) -> np.ndarray:
+    from sage.kernels.ids import hash_strings
+
+    hashes = np.empty(len(text), np.int64)
+    hash_strings(*text_buffers(text.cast(TEXT)), hashes)
+    return hashes
+
+
+def missing_ids(rows: Rows, column: str) -> np.ndarray:
+    import pyarrow.compute as pc
+
+    values = rows.column(column)
+    missing = values.is_null(nan_is_null=True)
+    if is_text(values.type):
+        values = values.cast(TEXT)
+        missing = pc.or_kleene(missing, pc.or_(pc.equal(values, ""), pc.utf8_is_space(values)))
+    return np.asarray(missing)
+
+
+def read_ids(rows: Rows, column: str, as_text: bool = False) -> pa.Array:
+    """Ids from a column with none missing. CSV text gives integers if every value is written as one."""
+    import pyarrow.compute as pc
+
+    from sage.kernels.ids import parse_integers
+
+    values = rows.column(column)
+    if not len(values):
+        return pa.array([], TEXT if as_text else pa.int64())
+    if is_text(values.type):
+        values = values.cast(TEXT)
+        if column not in rows.untyped:
+            return values
+        values = pc.ascii_trim_whitespace(values)
+        parsed = np.empty(len(values), np.int64)
+        if not as_text and parse_integers(*text_buffers(values), parsed) < 0:
+            return pa.array(parsed)
+        if pc.any(pc.match_substring(values, "E+")).as_py():
+            rounded = np.asarray(pc.match_substring_regex(values, r"^\d(\.\d+)?E\+\d\d$"))
+            if rounded.any():
+                raise rows.error(column, rounded, "a spreadsheet has rounded the id {}. Export ids as text.")
+        return values
+    if pa.types.is_floating(values.type):
+        floats = np.asarray(values)
+        inexact = (floats != np.round(floats)) | (np.abs(floats) >= 2.0 ** (np.finfo(floats.dtype).nmant + 1))
+        if inexact.any():
+            problem = "the id {} is a float that is not whole, or too large to be exact. Save ids as integers or text."
+            raise rows.error(column, inexact, problem)
+    elif not (pa.types.is_integer(values.type) or pa.types.is_decimal(values.type)):
+        raise DataError(f"{rows.place}: column {column!r} holds {values.type}. Save ids as integers or text.")
+    try:
+        values = values.cast(pa.int64())
+    except pa.ArrowInvalid:  # beyond int64
+        return values.cast(TEXT)
+    return values.cast(TEXT) if as_text else values
+
+
+def _as_integer(value: Any) -> int | None:
+    if isinstance(value, str):
+        digits = value.strip().removesuffix(".0")
+        value = int(digits) if digits.removeprefix("-").isdecimal() and len(digits) < 21 else None
+        value = value if str(value) == digits else None
+    elif isinstance(value, float | np.floating):
+        value = int(value) if float(value).is_integer() and abs(value) < 2**53 else None
+    is_integer = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    return int(value) if is_integer and -(2**63) <= value < 2**63 else None
+
+
+class IdIndex:
+    """Finds the rows of ids. 7 and '7' find each other; '007' finds only itself."""
+
+    def __init__(self, ids: pa.Array, order: np.ndarray, ordered: np.ndarray | None) -> None:
+        self.ids, self._order, self._ordered = ids, order, ordered
+
+    @classmethod
+    def of(cls, ids: pa.Array) -> "IdIndex":
+        return cls(ids, **{"ordered": None, **cls.arrays(ids)})
+
+    @staticmethod
+    def arrays(ids: pa.Array) -> dict[str, np.ndarray]:
+        if is_text(ids.type):
+            import pyarrow.compute as pc
+
+            return {"order": np.asarray(pc.sort_indices(ids)).astype(np.int64)}
+        order = np.argsort(np.asarray(ids))
+        return {"order": order, "ordered": np.asarray(ids)[order]}
+
+    def find(self, ids: Sequence[Any] | pa.Array) -> np.ndarray:
+        """Rows, with -1 for unknown ids."""
+        if not len(self.ids):
+            return np.full(len(ids), -1)
+        if self._ordered is None:
+            return self._find_text(ids)
+        known: Any = True
+        if isinstance(ids, pa.Array) and ids.type == pa.int64():
+            wanted = np.asarray(ids)
+        else:
+            parsed = [_as_integer(value) for value in (ids.to_pylist() if isinstance(ids, pa.Array) else ids)]
+            wanted = np.array([value or 0 for value in parsed], np.int64)
+            known = np.array([value is not None for value in parsed], bool)
+        at = np.minimum(self._ordered.searchsorted(wanted), len(self._order) - 1)
+        return np.where((self._ordered[at] == wanted) & known, self._order[at], -1)
+
+    def _find_text(self, ids: Sequence[Any] | pa.Array) -> np.ndarray:
+        texts = ids.cast(TEXT) if isinstance(ids, pa.Array) else [str(value) for value in ids]
+        if len(texts) * 500 > len(self.ids) and len(texts) > 8:
+            import pyarrow.compute as pc
+
+            return np.asarray(pc.index_in(pa.array(texts, TEXT), self.ids).fill_null(-1)).astype(np.int64)
+        rows = np.full(len(texts), -1)
+        for number, text in enumerate(map(str, texts)):
+            at = bisect_left(self._order, text, key=lambda row: self.ids[row].as_py())
+            if at < len(self._order) and self.ids[self._order[at]].as_py() == text:
+                rows[number] = self._order[at]
+        return rows

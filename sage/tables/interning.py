@@ -1,0 +1,93 @@
+"""Numbering the distinct ids of a node type as they stream by."""
+
+import numpy as np
+import pyarrow as pa
+
+from sage.core.seeds import derive, mix
+from sage.kernels.ids import find_collisions, intern
+from sage.tables.ids import TEXT, hash_text, text_buffers
+
+_PIECE = 1 << 17
+
+
+def index_type(count: int) -> type:
+    return np.int32 if count < 2**31 else np.int64
+
+
+def stable_keys(ids: pa.Array, node_type: str) -> np.ndarray:
+    """The hash that routes a node to its partition and seeds its draws. It is part of the stored format."""
+    values = hash_text(ids) if ids.type == TEXT else np.asarray(ids)
+    return mix(values.astype(np.uint64) + np.uint64(derive(node_type)))
+
+
+class _Growing:
+    def __init__(self, dtype: type) -> None:
+        self._array: np.ndarray = np.empty(1024, dtype)
+        self.size = 0
+
+    @property
+    def values(self) -> np.ndarray:
+        return self._array[: self.size]
+
+    def extend(self, values: np.ndarray) -> None:
+        if self.size + len(values) > len(self._array):
+            grown = np.empty(2 * (self.size + len(values)), self._array.dtype)
+            grown[: self.size] = self.values
+            self._array = grown
+        self._array[self.size : self.size + len(values)] = values
+        self.size += len(values)
+
+
+class Interner:
+    """Codes count up from 0. Text is found by its hash and then compared, so a collision merges nothing."""
+
+    def __init__(self, as_text: bool) -> None:
+        self.as_text = as_text
+        self._table = np.zeros((1024, 2), np.int64)
+        self._values = _Growing(np.int64)
+        self._offsets, self._text = _Growing(np.int64), _Growing(np.uint8)
+        self._offsets.extend(np.zeros(1, np.int64))
+
+    def __len__(self) -> int:
+        return self._values.size
+
+    @property
+    def ids(self) -> pa.Array:
+        if not self.as_text:
+            return pa.array(self._values.values)
+        buffers = [None, pa.py_buffer(self._offsets.values), pa.py_buffer(self._text.values)]
+        return pa.Array.from_buffers(TEXT, len(self), buffers)
+
+    def encode(self, ids: pa.Array) -> np.ndarray:
+        codes: np.ndarray = np.empty(len(ids), index_type(len(self) + len(ids)))
+        for start in range(0, len(ids), _PIECE):
+            piece, out = ids.slice(start, _PIECE), codes[start : start + _PIECE]
+            if self.as_text:
+                self._encode_text(piece, hash_text(piece), out)
+            else:
+                self._intern(np.array(piece), out)
+        return codes
+
+    def _encode_text(self, ids: pa.Array, hashes: np.ndarray, codes: np.ndarray) -> None:
+        fresh = self._intern(hashes, codes)
+        if len(fresh):
+            offsets, text = text_buffers(ids.take(fresh))
+            self._offsets.extend(offsets[1:] + self._text.size)
+            self._text.extend(text[: offsets[-1]])
+        collided = np.empty(len(ids), bool)
+        find_collisions(*text_buffers(ids), codes, self._offsets.values, self._text.values, collided)
+        if collided.any():
+            retried = codes[collided]
+            self._encode_text(ids.filter(collided), hashes[collided] + 1, retried)
+            codes[collided] = retried
+
+    def _intern(self, values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        needed = 3 * (len(self) + len(values)) // 2
+        if needed > len(self._table):
+            self._table = np.zeros((1 << needed.bit_length(), 2), np.int64)
+            unused = np.empty(len(self), codes.dtype)
+            intern(self._values.values, self._table, 0, unused, np.empty(len(self), np.int64))
+        fresh = np.empty(len(values), np.int64)
+        fresh = fresh[: intern(values, self._table, len(self), codes, fresh)]
+        self._values.extend(values[fresh])
+        return fresh

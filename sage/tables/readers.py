@@ -1,0 +1,154 @@
+"""Checked rows of edge and node tables, as a job describes them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sage.core.errors import JobError
+from sage.core.job import Edges, Feature, Nodes
+from sage.tables.expressions import Condition
+from sage.tables.ids import missing_ids, read_ids
+from sage.tables.pretrained import encode_text, encoded_column
+from sage.tables.sources import Rows, Source, match_column
+from sage.tables.values import Values
+
+
+@dataclass(frozen=True)
+class EdgeRows:
+    sources: pa.Array
+    targets: pa.Array
+    times: np.ndarray | None
+    weights: np.ndarray | None
+    features: pa.Table | None
+
+
+class _Columns:
+    """Reads features and other columns into the form that the store keeps."""
+
+    def __init__(self, features: dict[str, Feature], widths: dict[str, int] | None = None) -> None:
+        self.features, self.values, self._widths = features, Values(), dict(widths or {})
+
+    def read(self, rows: Rows, names: list[str]) -> dict[str, pa.Array]:
+        columns = {}
+        for name in names:
+            feature = self.features.get(name)
+            if feature and feature.kind == "vector":
+                columns[name] = self.values.vectors(rows, name, self._widths.get(name))
+                self._widths[name] = pc.max(pc.list_value_length(columns[name])).as_py() or self._widths.get(name, 0)
+            elif feature and feature.kind == "number":
+                numbers = self.values.numbers(rows, name)
+                if np.isinf(numbers).any():
+                    raise rows.error(name, np.isinf(numbers), "{} is not finite. Fix it, or leave it empty.")
+                typed = self.values.typed(rows, name)
+                columns[name] = typed if pa.types.is_integer(typed.type) else pa.array(numbers, from_pandas=True)
+            elif feature and feature.kind in ("text", "tags"):
+                columns[name] = rows.column(name)
+                if feature.encoder:
+                    columns[encoded_column(name)] = encode_text(columns[name], feature.encoder)
+            else:
+                columns[name] = self.values.typed(rows, name)
+        return columns
+
+
+def _without_blank_rows(rows: Rows) -> Rows:
+    if not all(column.null_count for column in rows.table.columns) or not rows.untyped:
+        return rows
+    return rows.filter(np.any([np.asarray(column.is_valid()) for column in rows.table.columns], axis=0))
+
+
+def read_edges(
+    source: Source, edges: Edges, text_types: set[str], dropped: Counter[str], ids_only: bool = False
+) -> Iterator[EdgeRows]:
+    """Ids of the types in `text_types` come as text. Rows left out are counted in `dropped`, by reason."""
+    condition = Condition(edges.where, JobError) if edges.where else None
+    ends = (edges.source, edges.target)
+    features = [] if ids_only else list(edges.features)
+    time = None if ids_only else edges.time
+    names = [*(end.column for end in ends), time, edges.weight, *features, *(condition.columns if condition else [])]
+    columns = _Columns(edges.features)
+    for rows in source.read(list(dict.fromkeys(name for name in names if name))):
+        rows = _without_blank_rows(rows)
+        if condition and len(rows.table):
+            formats = {edges.time: edges.time_format}
+            typed = {name: columns.values.typed(rows, name, formats.get(name)) for name in condition.columns}
+            rows = _keep(rows, condition.holds(pa.table(typed) if typed else rows.table), dropped, "fail `where`")
+        for end in ends:
+            missing = missing_ids(rows, end.column)
+            if missing.any() and edges.missing_ids == "error":
+                raise rows.error(
+                    end.column, missing, "the id is missing. Fill it in, or set `missing_ids: skip` on the relation."
+                )
+            rows = _keep(rows, ~missing, dropped, f"have no {end.column}")
+        weights = times = None
+        if edges.weight:
+            numbers = columns.values.numbers(rows, edges.weight)
+            if (bad := ~((numbers >= 0) & (numbers < 1e30))).any():
+                raise rows.error(
+                    edges.weight,
+                    bad,
+                    "the weight {} must be finite and at least 0. Fix the row, leave it out with `where`, "
+                    "or unset `weight` to count every edge alike.",
+                )
+            weights = numbers.astype(np.float32)
+            rows, weights = _keep(rows, weights > 0, dropped, "have weight 0"), weights[weights > 0]
+        if time:
+            times = columns.values.times(rows, time, edges.time_format)
+            if (bad := ~np.isfinite(times)).any():
+                raise rows.error(time, bad, "{} is not a time. Fix the row, or leave it out with `where`.")
+        sources, targets = (read_ids(rows, end.column, end.type in text_types) for end in ends)
+        yield EdgeRows(sources, targets, times, weights, pa.table(columns.read(rows, features)) if features else None)
+
+
+def _keep(rows: Rows, keep: np.ndarray, dropped: Counter[str], reason: str) -> Rows:
+    if keep.all():
+        return rows
+    dropped[reason] += len(keep) - int(keep.sum())
+    return rows.filter(keep)
+
+
+def read_nodes(
+    source: Source, nodes: Nodes, as_text: bool, partial: bool = False, widths: dict[str, int] | None = None
+) -> Iterator[tuple[Rows, pa.Array, dict[str, pa.Array]]]:
+    """Each batch with its ids and columns. With `partial`, columns that the source lacks are left out."""
+    names = nodes.columns
+    if partial:
+        available = source.head().table.column_names
+        names = [name for name in names if match_column(name, available)]
+    columns = _Columns(nodes.features, widths)
+    for rows in source.read(list(dict.fromkeys([nodes.id, *names]))):
+        rows = _without_blank_rows(rows)
+        if (missing := missing_ids(rows, nodes.id)).any():
+            raise rows.error(nodes.id, missing, "the id is missing. Fill it in, or remove the row.")
+        yield rows, read_ids(rows, nodes.id, as_text), columns.read(rows, names)
+
+
+def read_id_list(source: Source, column: str, as_text: bool) -> pa.Array:
+    """The ids in a file's id column."""
+    batches = [ids for _, ids, _ in read_nodes(source, Nodes(path="", id=column), as_text)]
+    return concat_ids(batches)
+
+
+def concat_ids(batches: list[pa.Array]) -> pa.Array:
+    mixed = len({ids.type for ids in batches}) > 1
+    return pa.concat_arrays([ids.cast(pa.large_string()) if mixed else ids for ids in batches])
+
+
+def concat_columns(tables: list[pa.Table]) -> pa.Table:
+    """Join batches. A column that reads as numbers in one file and as text in another is text."""
+    for name in tables[0].column_names:
+        try:
+            pa.unify_schemas([table.select([name]).schema for table in tables], promote_options="permissive")
+        except pa.ArrowException:
+            at = tables[0].column_names.index(name)
+            kinds = [table[name].type for table in tables if table[name].null_count < len(table)]
+            kind = kinds[0] if len(set(kinds)) == 1 else pa.large_string()
+            tables = [table.set_column(at, name, _cast(table[name], kind)) for table in tables]
+    return pa.concat_tables(tables, promote_options="permissive")
+
+
+def _cast(values: pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
+    return pa.nulls(len(values), kind) if values.null_count == len(values) else values.cast(kind)

@@ -1,0 +1,234 @@
+"""Users' files, folders, globs and tables, as streams of Arrow batches."""
+
+import glob
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from sage.core.errors import DataError, suggest
+from sage.core.files import file_system, fingerprint, is_url, redact
+from sage.tables.expressions import connect
+
+BATCH_ROWS = 1 << 20
+_BATCH_BYTES = 32 << 20
+_TABLE_SUFFIX = re.compile(r"\.(parquet|parq|pq|csv|tsv|txt)(\.gz|\.zst)?$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows, and where they came from. Columns in `untyped` hold text that may stand for anything."""
+
+    table: pa.Table
+    place: str
+    first_row: int = 0
+    untyped: frozenset[str] = frozenset()
+    kept: np.ndarray | None = field(default=None, repr=False)
+
+    def filter(self, keep: np.ndarray) -> "Rows":
+        kept = np.flatnonzero(keep) if self.kept is None else self.kept[keep]
+        return Rows(self.table.filter(keep), self.place, self.first_row, self.untyped, kept)
+
+    def column(self, name: str) -> pa.Array:
+        values = self.table[name]
+        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+        return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+
+    def error(self, column: str, bad: np.ndarray | pa.Array, problem: str) -> DataError:
+        """An error about the first bad row. `{}` in the problem stands for its value."""
+        row = int(np.argmax(np.asarray(bad)))
+        number = self.first_row + (row if self.kept is None else int(self.kept[row]))
+        value = self.table[column][row].as_py()
+        shown = "(empty)" if value is None else repr(value)[:80]
+        return DataError(f"{self.place}: column {column!r}, row {number} (from 0): {problem.replace('{}', shown)}")
+
+
+def _family(kind: pa.DataType) -> str:
+    if pa.types.is_dictionary(kind):
+        return _family(kind.value_type)
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return "numbers"
+    if is_text(kind):
+        return "text"
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return "times"
+    return "lists" if is_list(kind) else str(kind)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def match_column(name: str, available: list[str]) -> str | None:
+    """The column with this name or, failing that, the only one that differs in case or padding."""
+    if name in available:
+        return name
+    alike = [other for other in available if other.strip().casefold() == name.strip().casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+class Source:
+    """A path or an in-memory table."""
+
+    def __init__(self, source: str | pa.Table) -> None:
+        self.table = None if isinstance(source, str) else source
+        self.place = redact(source) if isinstance(source, str) else "the table"
+        self.files: dict[str, dict[str, Any]] = {}
+        if isinstance(source, str):
+            self._remote = is_url(source)
+            self._system, self._root = file_system(source)
+            try:
+                self.files = self._list()
+            except Exception as error:  # each file system has its own exceptions
+                raise DataError(f"{self.place}: cannot be listed ({redact(str(error))}). Check the path.") from None
+            if not self.files:
+                raise DataError(f"{self.place}: no Parquet or CSV file is there. Check the path.")
+
+    def _list(self) -> dict[str, dict[str, Any]]:
+        system, root = self._system, self._root
+        system.invalidate_cache()
+        if system.isfile(root):
+            return {root: system.info(root)}
+        matches = [root] if system.isdir(root) or not glob.has_magic(root) else system.glob(root)
+        self._root = re.split(r"[*?[]", root)[0].rpartition("/")[0] if matches != [root] else root
+        found = {}
+        for match in matches:
+            for path, details in system.find(match, detail=True).items():
+                parts = PurePosixPath(path.removeprefix(self._root)).parts
+                marker = any(part.startswith((".", "_")) for part in parts)
+                is_table = path == match or _TABLE_SUFFIX.search(path) or "." not in parts[-1]
+                if is_table and not marker and not parts[-1].upper().startswith(("README", "LICENSE")):
+                    found[path] = details
+        return {path: found[path] for path in sorted(found) if found[path]["size"] or found[path].get("islink")}
+
+    def stamp(self) -> str:
+        """Changes whenever the contents may have."""
+        if self.table is None:
+            if self._remote:
+                return fingerprint({path: self._system.ukey(path) for path in self.files})
+            states = {path: Path(path).stat() for path in self.files}
+            return fingerprint({path: (it.st_size, it.st_mtime_ns, it.st_ctime_ns) for path, it in states.items()})
+        digest = xxhash.xxh3_64(str(self.table.schema).encode())
+        for batch in self.table.to_batches(BATCH_ROWS):
+            stream = pa.BufferOutputStream()
+            with pa.ipc.new_stream(stream, batch.schema) as writer:
+                writer.write_batch(batch)
+            digest.update(stream.getvalue())
+        return digest.hexdigest()
+
+    def head(self) -> Rows:
+        """The first batch, with every column."""
+        return next(self.read(None))
+
+    def read(self, columns: list[str] | None) -> Iterator[Rows]:
+        """At least one batch from each file. All files must agree on what each column holds."""
+        if self.table is not None:
+            table = _select(self.table, columns, self.place)
+            for start in range(0, max(len(table), 1), BATCH_ROWS):
+                yield Rows(table.slice(start, BATCH_ROWS), self.place, start)
+            return
+        families: dict[str, tuple[str, str]] = {}
+        for path in self.files:
+            for rows in self._read_file(path, columns):
+                for column in rows.table.schema:
+                    if column.name in rows.untyped or rows.table[column.name].null_count == len(rows.table):
+                        continue
+                    family, first = families.setdefault(column.name, (_family(column.type), rows.place))
+                    if family != _family(column.type):
+                        raise DataError(
+                            f"{rows.place}: column {column.name!r} holds {_family(column.type)} ({column.type}), "
+                            f"but {family} in {first}. Write the files with one schema, or move this one out."
+                        )
+                yield rows
+
+    def _read_file(self, path: str, columns: list[str] | None) -> Iterator[Rows]:
+        place = redact(self._system.unstrip_protocol(path)) if self._remote else path
+        folders = PurePosixPath(path.removeprefix(self._root)).parts[:-1]
+        hive = {key: unquote(value) for key, equals, value in (f.partition("=") for f in folders) if equals}
+        import duckdb
+
+        try:
+            suffix = _TABLE_SUFFIX.search(path)
+            parquet = suffix[1].lower().startswith("p") if suffix else self._system.head(path, 4) == b"PAR1"
+            first_row = 0
+            for table in self._parquet(path, columns) if parquet else self._csv(path):
+                untyped = set() if parquet else set(table.column_names)
+                for key in hive.keys() - set(table.column_names):
+                    value = None if hive[key] == "__HIVE_DEFAULT_PARTITION__" else hive[key]
+                    table = table.append_column(key, pa.repeat(pa.scalar(value, pa.string()), len(table)))
+                    untyped.add(key)
+                chosen = _select(table, columns, place)
+                untyped = {name for name in chosen.column_names if match_column(name, list(untyped))}
+                yield Rows(chosen, place, first_row, frozenset(untyped))
+                first_row += len(table)
+        except (OSError, UnicodeError, pa.ArrowException, duckdb.Error) as error:
+            reason = " ".join(re.split(r"Possible (?:fixes|Solution)|The search space", str(error))[0].split())
+            raise DataError(
+                f"{place}: cannot be read ({redact(reason)[:400]}). Save it as Parquet, or as UTF-8 CSV "
+                "with a header and the same number of fields in every row."
+            ) from None
+
+    def _parquet(self, path: str, columns: list[str] | None) -> Iterator[pa.Table]:
+        with pq.ParquetFile(path, filesystem=self._system if self._remote else None, pre_buffer=False) as file:
+            names = file.schema_arrow.names
+            found = [match_column(name, names) for name in columns or names]
+            wanted = list(dict.fromkeys(name for name in found if name)) if all(found) else names
+            if not file.metadata.num_rows:
+                yield file.schema_arrow.empty_table()
+                return
+            group = file.metadata.row_group(0)
+            rows = _BATCH_BYTES * max(group.num_rows, 1) // max(group.total_byte_size, 1)
+            for batch in file.iter_batches(min(max(rows, 1024), BATCH_ROWS), columns=wanted):
+                yield pa.Table.from_batches([batch])
+
+    @contextmanager
+    def _local(self, path: str) -> Iterator[str]:
+        if not self._remote:
+            yield path
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            copy = str(Path(folder) / PurePosixPath(redact(path)).name)
+            self._system.get_file(path, copy)
+            yield copy
+
+    def _csv(self, path: str) -> Iterator[pa.Table]:
+        with self._local(path) as local, connect(files=True) as database:
+            reader = database.execute(
+                "from read_csv(?, all_varchar = true, header = true, comment = '', hive_partitioning = false)",
+                [glob.escape(local)],
+            ).to_arrow_reader(BATCH_ROWS)
+            for number in count():
+                batch = next(reader, None)
+                if batch is None:
+                    if not number:
+                        yield reader.schema.empty_table()
+                    return
+                yield pa.Table.from_batches([batch])
+
+
+def _select(table: pa.Table, columns: list[str] | None, place: str) -> pa.Table:
+    if columns is None:
+        return table
+    chosen = {}
+    for name in columns:
+        found = match_column(name, table.column_names)
+        if found is None:
+            raise DataError(f"{place}: there is no column {name!r}. {suggest(name, table.column_names)}")
+        if table.column_names.count(found) > 1:
+            raise DataError(f"{place}: two columns are called {found!r}. Rename one.")
+        chosen[name] = table[found]
+    return pa.table(chosen)

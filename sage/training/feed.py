@@ -1,0 +1,143 @@
+"""From sampled nodes to what the network reads. It touches nothing that training changes, so it can run ahead."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from sage.core.adjacency import Adjacency
+from sage.core.blocks import Block
+from sage.core.features import FeatureRows
+from sage.core.ragged import kept_offsets, offsets_of, owners_of
+from sage.core.seeds import derive, uniform
+from sage.kernels.host import take_rows
+from sage.nn.compute import on_host
+from sage.nn.inputs import InputBatch, InputGroup
+from sage.sampling.batches import relabel, sample_batch
+from sage.sampling.hidden import NOTHING_HIDDEN, Hidden
+from sage.sampling.neighbours import Neighbours
+from sage.sampling.registry import neighbour_sampler
+from sage.store.graph import StoredGraph, has_features
+from sage.training.network import Network, RawRows, Sampled
+
+_ID_DROPOUT = 0.3
+
+
+def input_group(
+    name: str,
+    rows: np.ndarray | None,
+    features: FeatureRows | None,
+    ids: np.ndarray | None = None,
+    dropout: tuple[np.ndarray, int, float] | None = None,
+) -> InputGroup:
+    """`ids` are rows of the id table, or -1. `dropout` is (the nodes' keys, a seed, the share of tokens to drop).
+
+    In training a node with features sometimes loses its id, so that features alone learn to stand for it.
+    """
+    known = None if ids is None or ids.min(initial=0) >= 0 else ids >= 0
+    tokens = bags = dense = None
+    if features is not None:
+        offsets, terms, weights = features.offsets, features.tokens, features.weights
+        if dropout:
+            keys, seed, share = dropout
+            if share and len(terms):
+                kept = uniform(keys[owners_of(offsets)] + terms.astype(np.uint64), seed) >= share
+                offsets, terms, weights = kept_offsets(offsets, kept), terms[kept], weights[kept] / (1 - share)
+            if ids is not None:
+                described = (np.diff(offsets) > 0) | features.dense.any(axis=1)
+                known = ~described | (uniform(keys, seed + 1) >= _ID_DROPOUT)
+        if features.dense.shape[1]:
+            dense = features.dense
+        if len(terms) or dense is None:
+            tokens, local = relabel(terms[:0], terms, int(terms.max(initial=0)) + 1)
+            bags = [offsets, local, weights]
+    scales = None if known is None else known.astype(np.float32)
+    return InputGroup(name, rows, None if ids is None else np.maximum(ids, 0), scales, tokens, bags, dense)
+
+
+def _device_budget(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[0] // 3 if device.type == "cuda" else 1 << 62
+
+
+class Feed:
+    def __init__(self, graph: StoredGraph, adjacency: Adjacency, network: Network) -> None:
+        self.graph, self._network = graph, network
+        self.sampler = neighbour_sampler(graph, adjacency)
+        self._features = {name: graph.features(name) for name, it in graph.node_types.items() if has_features(it)}
+        self._edge_features = graph.edge_features()
+        self._slots: np.ndarray | None = None
+        self._device_sampler = None
+        if network.raw:
+            self._place_features(adjacency)
+
+    def _place_features(self, adjacency: Adjacency) -> None:
+        """Put on the device what fits: the features or else the hubs', and then the graph."""
+        network, dense = self._network, next(iter(self._features.values())).dense
+        room = _device_budget(network.device) // dense[0].nbytes
+        if room < len(dense):
+            hubs = np.sort(np.argsort(-np.bincount(adjacency.indices, minlength=len(dense)))[:room])
+            self._slots = np.full(len(dense), -1)
+            self._slots[hubs] = np.arange(len(hubs))
+            dense = dense[hubs]
+        network.features = torch.from_numpy(dense).to(network.device)
+        plain = type(self.sampler) is Neighbours and not adjacency.columns().keys() - {"indices", "times"}
+        fits = adjacency.indices.nbytes + 24 * len(adjacency) < _device_budget(network.device)
+        if plain and fits and self._reads_table and not on_host(network.features) and not self.graph.job.predicts_links:
+            from sage.sampling.device import DeviceSampler
+
+            self._device_sampler = DeviceSampler(adjacency, self.graph.keys, network.device)
+
+    @property
+    def _reads_table(self) -> bool:
+        return self._network.raw and self._network.encoder.fused and self._slots is None
+
+    @property
+    def samples_on_device(self) -> bool:
+        return self._device_sampler is not None
+
+    def has_inputs(self, node_type: str) -> bool:
+        return node_type in self._features or node_type in self._network.id_types
+
+    def inputs(self, nodes: np.ndarray, seed: int | None) -> InputBatch | RawRows:
+        """With a seed, ids and tokens are dropped as in training."""
+        if self._network.raw:
+            dense = next(iter(self._features.values())).dense
+            slots = np.full(len(nodes), -1) if self._slots is None else self._slots[nodes]
+            hits, misses = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
+            return RawRows([hits, slots[hits]], [misses, take_rows(dense, nodes[misses])])
+        groups = []
+        for name, span in self.graph.ranges.items():
+            inside = (nodes >= span.start) & (nodes < span.stop)
+            if self.has_inputs(name) and inside.any():
+                rows = None if inside.all() else np.flatnonzero(inside).astype(nodes.dtype)
+                mine = nodes if rows is None else nodes[rows]
+                features = self._features[name].take(mine - span.start) if name in self._features else None
+                dropout = None
+                if seed is not None and features is not None:
+                    dropout = (self.graph.keys[mine], derive(seed, "dropout"), self.graph.job.model.dropout or 0.0)
+                ids = mine - span.start if name in self._network.id_types else None
+                groups.append(input_group(name, rows, features, ids, dropout))
+        return InputBatch(len(nodes), groups)
+
+    def gates(self, block: Block) -> InputBatch | None:
+        if block.feature_rows is None:
+            return None
+        groups, starts = [], offsets_of(np.array([len(rows) for rows in self._edge_features.values()]))
+        for (name, features), start in zip(self._edge_features.items(), starts, strict=False):
+            rows = np.flatnonzero((block.feature_rows >= start) & (block.feature_rows < start + len(features)))
+            groups.append(input_group(f"edges/{name}", rows, features.take(block.feature_rows[rows] - start)))
+        return InputBatch(block.num_edges, groups)
+
+    def sample(
+        self,
+        seeds: np.ndarray,
+        fanouts: Sequence[int],
+        seed: int,
+        hidden: Hidden = NOTHING_HIDDEN,
+        before: np.ndarray | None = None,
+    ) -> Sampled:
+        if self._device_sampler:
+            return Sampled(self._device_sampler.sample(seeds, fanouts, seed), None, [None] * len(fanouts))
+        batch = sample_batch(self.sampler, seeds, fanouts, seed, hidden, before, not self._reads_table)
+        inputs = None if batch.input_nodes is None else self.inputs(batch.input_nodes, seed)
+        return Sampled(batch, inputs, [self.gates(block) for block in batch.blocks])

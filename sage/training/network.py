@@ -1,0 +1,163 @@
+"""Everything that is learned: inputs, edge gates and the encoder."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor, nn
+
+from sage.core.blocks import Array, Batch, Block
+from sage.core.errors import JobError
+from sage.core.job import Job
+from sage.core.seeds import derive, mix
+from sage.nn.encoder import Shape
+from sage.nn.history import HistoryEncoder
+from sage.nn.inputs import InputBatch, Inputs
+from sage.nn.registry import encoder_class
+from sage.nn.tables import RowTable
+from sage.store.graph import StoredGraph, has_features
+
+
+@dataclass(frozen=True)
+class RawRows:
+    """Dense features of a batch's nodes: `cached` ones are rows of the device's table, the rest are `copied`."""
+
+    cached: list[Array]
+    copied: list[Array]
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """A batch with what its first layer reads. With no `inputs` it reads the whole feature table."""
+
+    batch: Batch
+    inputs: InputBatch | RawRows | None
+    gates: list[InputBatch | None]
+
+
+def input_width(job: Job) -> int:
+    width = job.model.dim if encoder_class(job) is HistoryEncoder else job.model.hidden
+    assert width
+    return width
+
+
+def choose_id_types(graph: StoredGraph) -> tuple[list[str], list[str]]:
+    """The node types that get an id table, and those that `auto` leaves out for lack of memory."""
+    job, types = graph.job, graph.node_types
+    if isinstance(job.model.ids, list):
+        chosen, dropped = job.model.ids, []
+    elif job.model.ids is False:
+        chosen, dropped = [], []
+    else:
+        chosen, dropped = list(types), []
+        if job.predicts_links and job.query_type != job.candidate_type:
+            chosen.remove(job.query_type)  # embedded from history, so that new ones are as good as old
+        elif not job.predicts_links and job.model.ids == "auto":
+            chosen = [name for name in types if not has_features(types[name])]
+    budget = (job.graph.memory or psutil.virtual_memory().total) / 2
+    # Training holds a table twice: as it is, and as it was at its best.
+    size = {name: 8 * (input_width(job) + 1) * types[name]["count"] for name in chosen}
+    while job.model.ids == "auto" and sum(size[name] for name in chosen) > budget:
+        dropped.append(max(chosen, key=lambda name: (has_features(types[name]), size[name])))
+        chosen.remove(dropped[-1])
+    if not chosen and not any(map(has_features, types.values())):
+        cause = f"id tables for {', '.join(dropped)} do not fit in memory" if dropped else "`model.ids` is off"
+        raise JobError(
+            f"The model would have no input: {cause}, and no node has features. "
+            "Add features, lower model.dim, raise graph.memory or set model.ids: true."
+        )
+    return chosen, dropped
+
+
+class Network(nn.Module):
+    def __init__(self, graph: StoredGraph, id_types: list[str], outputs: int) -> None:
+        super().__init__()
+        job, types = graph.job, graph.node_types
+        self.id_types, self.outputs, self.tables = id_types, outputs, dict[str, RowTable]()
+        kind, only = encoder_class(job), next(iter(types.values()))
+        # One type with only dense features needs no input layer: the first layer reads the mapped table.
+        self.raw = len(types) == 1 and not id_types and not only["token_count"] and kind is not HistoryEncoder
+        width = only["dense_width"] if self.raw else input_width(job)
+        assert job.model.hidden and job.model.fanouts and job.model.aggregator
+        shape = Shape(
+            *(width, job.model.hidden, outputs, len(job.model.fanouts), 2 * len(graph.relations)),
+            *(job.model.aggregator, job.model.dropout or 0.0, job.model.options),
+        )
+        with torch.random.fork_rng([]):
+            torch.manual_seed(derive(job.seed, "weights"))
+            self.encoder = kind(shape)
+            dense = {name: 0 if self.raw else about["dense_width"] for name, about in types.items()}
+            self.inputs = Inputs(width, dense, self.tables)
+            dense = {f"edges/{name}": about.get("dense_width", 0) for name, about in graph.relations.items()}
+            self.gates = Inputs(1, dense, self.tables)
+        self.device = torch.device("cpu")
+        self.features: Tensor | None = None
+
+    def make_tables(self, graph: StoredGraph) -> None:
+        seed, length = derive(graph.job.seed, "tables"), self.encoder.initial_length
+        for name in self.id_types:
+            nodes = graph.ranges[name]
+            keys = graph.keys[nodes.start : nodes.stop]
+            self.tables[f"ids/{name}"] = RowTable.random(keys, self.inputs.width, length, seed)
+        owners = {name: (about, self.inputs.width, length) for name, about in graph.node_types.items()}
+        owners |= {f"edges/{name}": (about, 1, 0.01) for name, about in graph.relations.items()}
+        for name, (about, width, length) in owners.items():
+            if about.get("token_count"):
+                keys = mix(np.arange(about["token_count"], dtype=np.uint64) + np.uint64(derive(name)))
+                self.tables[f"tokens/{name}"] = RowTable.random(keys, width, length, seed)
+
+    def place(self, device: torch.device) -> None:
+        self.to(device)
+        self.device = device
+        for table in self.tables.values():
+            table.to(device)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """All weights by name, sharing their memory."""
+        found = {f"dense/{name}": values for name, values in self.state_dict().items()}
+        for name, table in self.tables.items():
+            found |= {f"{name}/values": table.values, f"{name}/squares": table.squares}
+        return found
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        dense = {name[6:]: values for name, values in tensors.items() if name.startswith("dense/")}
+        try:
+            self.load_state_dict(dense)
+        except RuntimeError as error:
+            problem = " ".join(str(error).split())[:300]
+            raise JobError(f"The model's class no longer fits its weights ({problem}). Run the job again.") from None
+        for name in tensors:
+            if name.startswith(("ids/", "tokens/")) and name.endswith("/values"):
+                table = name.removesuffix("/values")
+                self.tables[table] = RowTable(tensors[name], tensors[f"{table}/squares"])
+                self.tables[table].to(self.device)
+
+    def edge_gates(self, rows: InputBatch) -> Tensor:
+        """From 0 to 2; 1 for an edge without features."""
+        return 2 * torch.sigmoid(self.gates(rows, self.device)[:, 0].float())
+
+    def gated(self, block: Block, rows: InputBatch | None) -> Block:
+        if rows is None:
+            return block
+        gates = self.edge_gates(rows)
+        return replace(block, weights=gates if block.weights is None else gates * block.weights)
+
+    def first_states(self, inputs: InputBatch | RawRows | None) -> Tensor:
+        if isinstance(inputs, InputBatch):
+            return self.inputs(inputs, self.device)
+        assert self.features is not None
+        if inputs is None:
+            return self.features
+        (hits, slots), (misses, values) = inputs.cached, inputs.copied
+        if not len(hits):
+            return torch.as_tensor(values)
+        states = values.new_empty((len(hits) + len(misses), values.shape[1]))
+        states[hits], states[misses] = self.features[slots], values
+        return torch.as_tensor(states)
+
+    def forward(self, sampled: Sampled) -> Tensor:
+        """The encoder's output for each seed."""
+        blocks = [self.gated(*pair) for pair in zip(sampled.batch.blocks, sampled.gates, strict=True)]
+        outputs: Tensor = self.encoder(self.first_states(sampled.inputs), blocks)
+        return outputs.float()
