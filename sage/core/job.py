@@ -82,7 +82,8 @@ class Feature(Section):
 
 
 Features = dict[
-    str, Annotated[Feature, BeforeValidator(lambda value: {"kind": value} if isinstance(value, str) else value)]
+    str,
+    Annotated[Feature, BeforeValidator(lambda value: {"kind": value} if isinstance(value, str) else value)],
 ]
 
 
@@ -119,8 +120,12 @@ class Edges(Section):
 
 
 class Split(Section):
-    by: Literal["time", "random"] | None = Field(None, description="Default: `time` if there is a time column.")
-    valid: Holdout = Field(None, description="A fraction or a path. Default: 0.05, or 0.1 with no test fraction.")
+    by: Literal["time", "random"] | None = Field(
+        None, description="Default: `time` if there is a time column."
+    )
+    valid: Holdout = Field(
+        None, description="A fraction or a path. Default: 0.05, or 0.1 with no test fraction."
+    )
     test: Holdout = Field(None, description="A fraction or a path. Default: 0.1, or 0 if `valid` is a path.")
 
 
@@ -141,7 +146,9 @@ class ModelOptions(Section):
     ids: Literal["auto"] | bool | list[str] = Field(
         "auto", description="Which node types get a learned input for each id."
     )
-    dropout: Fraction | None = Field(None, description="Share of inputs and hidden units dropped in training.")
+    dropout: Fraction | None = Field(
+        None, description="Share of inputs and hidden units dropped in training."
+    )
     options: dict[str, Any] = Field({}, description="Settings for a class of your own.")
 
 
@@ -156,12 +163,16 @@ class Samplers(Section):
 class Train(Section):
     workers: PositiveInt = Field(1, description="One trains in-process; more train under Ray.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="`auto` takes a GPU if there is one.")
-    threads: PositiveInt | None = Field(None, description="Threads for each worker. Default: its share of cores.")
+    threads: PositiveInt | None = Field(
+        None, description="Threads for each worker. Default: its share of cores."
+    )
     precision: Literal["auto", "fp32", "bf16"] = Field(
         "auto", description="Of matrix products in training. `auto` is bf16 where the hardware has it."
     )
     epochs: PositiveInt | None = Field(None, description="The most passes over the training examples.")
-    steps: PositiveInt | None = Field(None, description="Exactly so many steps, with no early stop or tuning.")
+    steps: PositiveInt | None = Field(
+        None, description="Exactly so many steps, with no early stop or tuning."
+    )
     batch_size: PositiveInt | None = Field(None, description="Examples in a step, over all workers.")
     learning_rate: PositiveFloat | None = Field(None, description="For the dense weights.")
     table_learning_rate: PositiveFloat | None = Field(None, description="For id and token tables.")
@@ -169,7 +180,9 @@ class Train(Section):
     warmup: Fraction | None = Field(None, description="Share of the steps over which learning rates rise.")
     patience: PositiveInt | None = Field(None, description="Validations without a gain before stopping.")
     loss: Literal["softmax", "margin", "logistic"] | None = Field(None, description="For link tasks.")
-    temperature: PositiveFloat | None = Field(None, description="Divides cosines in `softmax` and `logistic`.")
+    temperature: PositiveFloat | None = Field(
+        None, description="Divides cosines in `softmax` and `logistic`."
+    )
     margin: PositiveFloat = Field(0.2, description="By how much `margin` ranks an edge above a negative.")
     weak_margin: NonNegativeFloat = Field(
         0, description="If above 0, a second hinge ranks a node's heavier edges above its lighter ones."
@@ -188,7 +201,9 @@ class GraphOptions(Section):
     partitions: Literal["auto"] | Annotated[int, Field(ge=1, le=1024)] = Field(
         "auto", description="Parquet files for each node type's edges. It changes no result."
     )
-    placement: Literal["auto", "replicated"] = Field("auto", description="Every machine maps the whole cache.")
+    placement: Literal["auto", "replicated"] = Field(
+        "auto", description="Every machine maps the whole cache."
+    )
     memory: ByteSize | None = Field(None, description="The budget for `ids: auto`. Default: the machine's.")
 
 
@@ -235,6 +250,15 @@ class Job(Section):
             return self.edges[self.predicted].target.type
         return next(name for name, nodes in self.nodes.items() if nodes.label)
 
+    @property
+    def own_classes(self) -> list[str]:
+        names = [self.model.name, self.samplers.traverse, self.samplers.neighbours, self.samplers.negatives]
+        return [name for name in names if name and ":" in name]
+
+    def lists_sources(self, relation: str) -> bool:
+        """Whether an edge is also listed at its source: for messages, or to find what that has seen."""
+        return not self.edges[relation].directed or (self.predicts_links and relation == self.predicted)
+
     def id_column(self, node_type: str) -> str:
         if node_type in self.nodes:
             return self.nodes[node_type].id
@@ -257,14 +281,18 @@ class Job(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.predicted not in self.edges:
-            raise ValueError(f"predict: no relation {self.predicted!r}. {suggest(self.predicted, self.edges)}")
+            raise ValueError(
+                f"predict: no relation {self.predicted!r}. {suggest(self.predicted, self.edges)}"
+            )
         linked = list({end.type: 0 for edges in self.edges.values() for end in (edges.source, edges.target)})
         for name in [*self.nodes, *(self.model.ids if isinstance(self.model.ids, list) else [])]:
             if name not in linked:
                 raise ValueError(f"no relation has the node type {name!r}. {suggest(name, linked)}")
         for name, nodes in self.nodes.items():
             if taken := {"query", "rank", "id", "score"}.intersection(nodes.keep) - {nodes.id}:
-                raise ValueError(f"nodes.{name}.keep: results have their own {taken.pop()!r}; rename the column")
+                raise ValueError(
+                    f"nodes.{name}.keep: results have their own {taken.pop()!r}; rename the column"
+                )
             if nodes.label in nodes.features:
                 raise ValueError(f"nodes.{name}.features: remove {nodes.label!r}, which is the label")
         if not self.predicts_links and sum(bool(nodes.label) for nodes in self.nodes.values()) != 1:

@@ -60,7 +60,7 @@ def path_slots(settings: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]
             yield section, key
 
 
-def _anchor(settings: dict[str, Any], base: str) -> None:
+def anchor(settings: dict[str, Any], base: str) -> None:
     for section, key in path_slots(settings):
         section[key] = absolute(section[key], base)
 
@@ -100,10 +100,12 @@ def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None) -> J
             reason = getattr(error, "strerror", None) or error
             raise JobError(f"{place}: cannot read the job file ({reason}). Name a UTF-8 YAML file.") from None
         if not isinstance(settings, dict):
-            raise JobError(f"{place}: not a job file, which has keys such as `edges`. For a table use --edges.")
-    _anchor(settings, job_folder(source))
+            raise JobError(
+                f"{place}: not a job file, which has keys such as `edges`. For a table use --edges."
+            )
+    anchor(settings, job_folder(source))
     override(settings, overrides or {})
-    _anchor(settings, ".")
+    anchor(settings, ".")
     try:
         return Job.model_validate(settings)
     except ValidationError as error:

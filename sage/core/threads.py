@@ -104,9 +104,7 @@ def parallel_ranges(function: Callable[[int, int], Result], total: int, size: in
     return parallel_map(lambda bounds: function(*bounds), ranges(total, size))
 
 
-def prefetched(
-    function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 1
-) -> Iterator[Result]:
+def prefetched(function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 1) -> Iterator[Result]:
     """Map in order, with `ahead` results being made in the background."""
     with ThreadPoolExecutor(ahead, "sage-prefetch", initializer=_enter_worker) as pool:
         pending: deque[Future[Result]] = deque()

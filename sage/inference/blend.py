@@ -39,8 +39,8 @@ def prior_amounts(graph: StoredGraph, learned: dict[str, np.ndarray]) -> Amounts
     job = graph.job
     timed = bool(job.edges[job.predicted].time)
     amounts = {
-        "candidate": [[1, 0], [0.6, -0.3], [0.3, 0], [0.5, -0.2], [0.3, 0]],
-        "history": [[1, 0], [0.4, 0], [0, 0], [0, 0], [0, 0]],
+        "candidate": [[1, 0], [0.6, -0.3], [0.3, 0], [0.7, -0.2], [0.3, 0]],
+        "history": [[1, 0], [0.2, 0], [0.3, 0], [0, 0], [0.3, 0]],
         "query": [[np.exp(learned["log_own"]), 0], [0, 0], [0, 0], [0, 0], [0, 0]],
         "edges": [0.5, -0.3 * timed, 0, *learned["log_relations"][:, 0]],
         "bias": [0.15, 0, 0, 0.4, 0.2, 0.1] if timed else [0.75, 0, 0, 0, 0, 0],
@@ -66,7 +66,10 @@ NUMPY = Maths(np.exp, _unit)
 
 
 def _role(amounts: Array, parts: dict[str, Array], level: Array) -> Array:
-    terms = [part * (amounts[PARTS.index(name), 0] + amounts[PARTS.index(name), 1] * level)[:, None] for name, part in parts.items()]
+    terms = [
+        part * (amounts[PARTS.index(name), 0] + amounts[PARTS.index(name), 1] * level)[:, None]
+        for name, part in parts.items()
+    ]
     return sum(terms[1:], terms[0])
 
 
@@ -75,10 +78,15 @@ def history_states(amounts: Amounts, parts: dict[str, Array], level: Array, math
 
 
 def candidate_vectors(amounts: Amounts, parts: dict[str, Array], level: Array, maths: Maths) -> Array:
-    return maths.unit(_role(amounts["candidate"], parts, level)) * maths.exp(0.4 * amounts["length"] * level)[:, None]
+    return (
+        maths.unit(_role(amounts["candidate"], parts, level))
+        * maths.exp(0.4 * amounts["length"] * level)[:, None]
+    )
 
 
-def query_vectors(amounts: Amounts, parts: dict[str, Array], level: Array, pooled: Array, maths: Maths) -> Array:
+def query_vectors(
+    amounts: Amounts, parts: dict[str, Array], level: Array, pooled: Array, maths: Maths
+) -> Array:
     total = pooled + _role(amounts["query"], parts, level) if parts else pooled
     return maths.unit(total) * maths.exp(amounts["log_scale"])
 
@@ -119,8 +127,15 @@ class Blend:
         nodes = self.graph.candidates
         sources = self.graph.sources(self.view).rows(nodes.start, nodes.stop)
         degrees = sources.degrees
-        typical = 1.0 if sources.weights is None else np.exp(np.log(sources.weights[:: 1 + len(sources.weights) // 10**6]).mean())
-        return {"knots": Clock.of(sources).knots, "scales": np.array([np.log(degrees[degrees > 0]).mean(), typical])}
+        typical = (
+            1.0
+            if sources.weights is None
+            else np.exp(np.log(sources.weights[:: 1 + len(sources.weights) // 10**6]).mean())
+        )
+        return {
+            "knots": Clock.of(sources).knots,
+            "scales": np.array([np.log(degrees[degrees > 0]).mean(), typical]),
+        }
 
     def given_states(self) -> dict[str, Rows]:
         return {}
@@ -130,13 +145,20 @@ class Blend:
         found = set()
         for name, about in self.graph.relations.items():
             if predicted in (None, name == self.job.predicted):
-                found |= {about[near] for near, far in (("source", "target"), ("target", "source")) if about[far] in types}
+                found |= {
+                    about[near]
+                    for near, far in (("source", "target"), ("target", "source"))
+                    if about[far] in types
+                }
         return [name for name in self.graph.node_types if name in found]
 
     @cached_property
     def part_types(self) -> dict[str, list[str]]:
         near = self._touching(self.with_inputs)
-        types = {"own": self.with_inputs, "content": [name for name in self.described if name in self.id_types]}
+        types = {
+            "own": self.with_inputs,
+            "content": [name for name in self.described if name in self.id_types],
+        }
         types |= {"near": near, "far": self._touching(near, True), "side": self._touching(near, False)}
         return {name: found for name, found in types.items() if found}
 
@@ -147,10 +169,16 @@ class Blend:
         elif len(self.graph.relations) == 1 and self.job.query_type != self.job.candidate_type:
             names = [name for name in names if name != "near" or "own" not in names]
         parts = {name: states.own(name, chunk) for name in names}
-        if role != "query" and "own" in parts and (blank := ~parts["own"].any(axis=1)).any():
+        if role == "query":
+            return parts
+        if not parts:
+            return {"own": np.zeros((len(chunk), self.job.model.dim or 0), np.float32)}
+        if "own" in parts and (blank := ~parts["own"].any(axis=1)).any():
             # A node with no input of its own stands where its neighbours put it.
             spread = [part[blank] for name, part in parts.items() if name in ("near", "far", "side")]
             parts["own"][blank] = _unit(sum(spread, parts["own"][blank]))
+        if role == "history" and "own" in parts:  # spreading both towers blurs them
+            return {name: part for name, part in parts.items() if name in ("own", "content")}
         return parts
 
     def level(self, degrees: np.ndarray) -> np.ndarray:
@@ -161,8 +189,12 @@ class Blend:
         if lists.relations is not None:
             lists = lists.filter(np.isin(lists.relations, self.graph.predicted_codes(at_source=False)))
         degrees, clock = lists.degrees, Clock(self.context["knots"])
-        recent = np.log(clock.recent_counts(lists) + 0.3) if clock.runs else np.zeros((len(lists), len(HALF_LIVES)))
-        signals = [np.log(np.maximum(degrees, 0.5)), degrees == 0, (degrees > 0) / np.maximum(degrees, 1), recent]
+        recent = (
+            np.log(clock.recent_counts(lists) + 0.3)
+            if clock.runs
+            else np.zeros((len(lists), len(HALF_LIVES)))
+        )
+        signals = [np.log(np.maximum(degrees, 1)), degrees == 0, 1 / np.maximum(degrees, 1), recent]
         return np.column_stack(signals).astype(np.float32)
 
     def edge_signals(self, lists: Adjacency) -> np.ndarray:
@@ -182,15 +214,23 @@ class Blend:
     def part_passes(self) -> list[Pass]:
         types = self.part_types
         spread = list(dict.fromkeys([*types.get("far", []), *types.get("side", [])]))
-        return [Pass(types["own"], self._own), Pass(types.get("near", []), self._near), Pass(spread, self._far)]
+        return [
+            Pass(types["own"], self._own),
+            Pass(types.get("near", []), self._near),
+            Pass(spread, self._far),
+        ]
 
     def passes(self, whole_graph: bool = True) -> list[Pass]:
         return [*self.part_passes(), self.candidate_pass(), self.query_pass()]
 
     def candidate_pass(self) -> Pass:
         job = self.job
-        users_meet = any(it["source"] == it["target"] == job.query_type for it in self.graph.relations.values())
-        return Pass([name for name in self.graph.node_types if name != job.query_type or users_meet], self._candidates)
+        users_meet = any(
+            it["source"] == it["target"] == job.query_type for it in self.graph.relations.values()
+        )
+        return Pass(
+            [name for name in self.graph.node_types if name != job.query_type or users_meet], self._candidates
+        )
 
     def query_pass(self) -> Pass:
         return Pass([self.job.query_type], self._queries)
@@ -209,16 +249,19 @@ class Blend:
         for name in ("far", "side"):
             if chunk.node_type in self.part_types.get(name, []):
                 if chunk.lists.relations is not None:
-                    predicted = chunk.lists.relations // 2 == list(self.graph.relations).index(self.job.predicted)
+                    predicted = chunk.lists.relations // 2 == list(self.graph.relations).index(
+                        self.job.predicted
+                    )
                     lists = chunk.lists.filter(predicted == (name == "far"))
                 outputs[name] = states.pool("near", lists.latest(MOST_NEIGHBOURS))
         return outputs
 
     def _candidates(self, chunk: Chunk, states: States) -> dict[str, np.ndarray]:
         own, level = chunk.node_type, self.level(chunk.lists.degrees)
-        parts = self.parts(chunk, states, "candidate") or {"own": np.zeros((len(chunk), self.job.model.dim or 0), "f4")}
-        vectors = candidate_vectors(self.amounts, parts, level, NUMPY)
-        outputs = {"history": history_states(self.amounts, parts, level, NUMPY)}
+        vectors = candidate_vectors(self.amounts, self.parts(chunk, states, "candidate"), level, NUMPY)
+        outputs = {
+            "history": history_states(self.amounts, self.parts(chunk, states, "history"), level, NUMPY)
+        }
         if own != self.job.query_type:
             outputs[f"similar/{own}"] = _unit(vectors)
         if own == self.job.candidate_type:
@@ -228,12 +271,19 @@ class Blend:
 
     def _queries(self, chunk: Chunk, states: States) -> dict[str, np.ndarray]:
         own, lists = chunk.node_type, chunk.lists.latest(MOST_NEIGHBOURS)
-        pooled = states.pool("history", lists, edge_weights(self.amounts, self.edge_signals(lists), lists.relations, NUMPY))
-        vectors = query_vectors(self.amounts, self.parts(chunk, states, "query"), self.level(chunk.lists.degrees), pooled, NUMPY)
+        pooled = states.pool(
+            "history", lists, edge_weights(self.amounts, self.edge_signals(lists), lists.relations, NUMPY)
+        )
+        vectors = query_vectors(
+            self.amounts, self.parts(chunk, states, "query"), self.level(chunk.lists.degrees), pooled, NUMPY
+        )
         similar = _unit(vectors)
         if own == self.job.candidate_type:
             similar = _unit(similar + states.own(f"candidate/{own}", chunk)[:, :-1])
-        return {f"query/{own}": np.column_stack([vectors, np.ones(len(chunk), np.float32)]), f"similar/{own}": similar}
+        return {
+            f"query/{own}": np.column_stack([vectors, np.ones(len(chunk), np.float32)]),
+            f"similar/{own}": similar,
+        }
 
 
 def amounts_from_json(stored: dict[str, Any]) -> Amounts:

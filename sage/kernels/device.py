@@ -119,5 +119,7 @@ def draw(indptr: Tensor, keys: Tensor, nodes: Tensor, fanout: int, seed: int) ->
     slots = triton.next_power_of_2(fanout)
     rows = max(1, 1024 // slots)
     if len(edges):
-        _draw[(triton.cdiv(len(nodes), rows),)](indptr, keys, nodes, offsets, edges, seed, len(nodes), fanout, slots, rows)
+        _draw[(triton.cdiv(len(nodes), rows),)](
+            indptr, keys, nodes, offsets, edges, seed, len(nodes), fanout, slots, rows
+        )
     return offsets, edges

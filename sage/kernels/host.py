@@ -34,7 +34,12 @@ def take_rows(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def scatter_sum(
-    gradient: np.ndarray, selves: np.ndarray, offsets: np.ndarray, indices: np.ndarray, weights: np.ndarray, rows: int
+    gradient: np.ndarray,
+    selves: np.ndarray,
+    offsets: np.ndarray,
+    indices: np.ndarray,
+    weights: np.ndarray,
+    rows: int,
 ) -> np.ndarray:
     out = scratch((rows, gradient.shape[1] // (2 if len(selves) else 1)))
     touched = np.zeros(rows, bool)

@@ -109,7 +109,9 @@ def _draw_visible(
             continue
         clock = unit(~stream, edge - start)
         if len(cumulative) and stop - start > wanted:
-            clock = -np.log(1.0 - clock) / (cumulative[edge] - (cumulative[edge - 1] if edge > start else 0.0))
+            clock = -np.log(1.0 - clock) / (
+                cumulative[edge] - (cumulative[edge - 1] if edge > start else 0.0)
+            )
         if taken < wanted:
             edges[taken], ranks[taken] = edge, clock
             if clock > ranks[worst]:
@@ -171,7 +173,12 @@ def draw(
 
 @kernel
 def relabel(
-    seeds: np.ndarray, values: np.ndarray, table: np.ndarray, dense: bool, nodes: np.ndarray, local: np.ndarray
+    seeds: np.ndarray,
+    values: np.ndarray,
+    table: np.ndarray,
+    dense: bool,
+    nodes: np.ndarray,
+    local: np.ndarray,
 ) -> int:
     """List the seeds, then other values as they appear, in `nodes`, and put values' rows in `local`.
 

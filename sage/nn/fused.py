@@ -17,7 +17,9 @@ from sage.nn.ops import neighbour_mean, own_rows, scatter, shares
 _ROWS = 1024
 
 
-def _product(left: np.ndarray, right: np.ndarray | Tensor, whole: bool, out: np.ndarray | None = None) -> Tensor:
+def _product(
+    left: np.ndarray, right: np.ndarray | Tensor, whole: bool, out: np.ndarray | None = None
+) -> Tensor:
     # oneDNN compiles bf16 code for each new shape, so the odd last piece stays in float32.
     kind = product_type() if whole else torch.float32
     operands = (torch.from_numpy(left).to(kind), torch.as_tensor(right).to(kind))
@@ -27,7 +29,12 @@ def _product(left: np.ndarray, right: np.ndarray | Tensor, whole: bool, out: np.
 class _HostLinear(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any, h: Tensor, weight: Tensor, bias: Tensor, floor: float, lists: tuple[np.ndarray, ...] | None
+        context: Any,
+        h: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        floor: float,
+        lists: tuple[np.ndarray, ...] | None,
     ) -> Tensor:
         table, offset, training = array(h), array(bias), any(context.needs_input_grad)
         rows, width = len(lists[0]) if lists else len(table), weight.shape[1]
@@ -39,7 +46,9 @@ class _HostLinear(torch.autograd.Function):
             piece = scratch((stop - start, width)) if inputs is None else inputs[start:stop]
             if lists:
                 selves, offsets, indices, weights = lists
-                kernels.gather_sum(table, selves[start:stop], offsets[start : stop + 1], indices, weights, piece)
+                kernels.gather_sum(
+                    table, selves[start:stop], offsets[start : stop + 1], indices, weights, piece
+                )
             whole = stop - start == _ROWS
             _product(piece, matrices[whole], whole, out[start:stop])
             kernels.add_bias(out[start:stop], offset, floor)
@@ -84,12 +93,16 @@ class _DeviceSelfAndMean(torch.autograd.Function):
         from sage.kernels import device
 
         context.block, context.weights, context.sources = block, weights, len(h)
-        return device.gather_sum(h.contiguous(), selves, block.offsets, block.indices, weights, product_type())
+        return device.gather_sum(
+            h.contiguous(), selves, block.offsets, block.indices, weights, product_type()
+        )
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         own, pooled = gradient.chunk(2, dim=1)
-        result = scatter(pooled, context.block.offsets, context.block.indices, context.weights, context.sources)
+        result = scatter(
+            pooled, context.block.offsets, context.block.indices, context.weights, context.sources
+        )
         result[: len(own)] += own
         return result, None, None, None
 

@@ -22,9 +22,14 @@ class HistoryEncoder(Encoder):
 
     defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
         "*": {
-            "model": {"fanouts": [16], "dropout": 0.5},
+            "model": {"fanouts": [45], "dropout": 0.5},
             "samplers": {"traverse": "histories", "neighbours": "uniform"},
-            "train": {"batch_size": 1024, "negatives": 2048, "temperature": 0.085, "table_learning_rate": 0.3},
+            "train": {
+                "batch_size": 1024,
+                "negatives": 2048,
+                "temperature": 0.075,
+                "table_learning_rate": 0.3,
+            },
         }
     }
     threads_itself = True
@@ -37,7 +42,9 @@ class HistoryEncoder(Encoder):
 
     def queries(self, x: Tensor, block: Block, own: Tensor | None) -> Tensor:
         """`block.indices` and `own`, the queries' own inputs if they have any, are rows of x."""
-        weights = torch.ones(block.num_edges, device=x.device) if block.weights is None else block.weights.sqrt()
+        weights = (
+            torch.ones(block.num_edges, device=x.device) if block.weights is None else block.weights.sqrt()
+        )
         if block.relations is not None:
             weights = weights * take(self.log_relations.exp(), block.relations.to(block.indices.dtype))[:, 0]
         pooled = gather_sum(x, block.offsets, block.indices, weights)

@@ -38,7 +38,9 @@ def _gather(table: Tensor, offsets: Tensor, indices: Tensor, weights: Tensor | N
         return torch.from_numpy(host.gather_sum(array(table), array(offsets), array(indices), scales))
     from sage.kernels import device
 
-    return device.gather_sum(table if table.stride(1) == 1 else table.contiguous(), None, offsets, indices, weights, torch.float32)
+    return device.gather_sum(
+        table if table.stride(1) == 1 else table.contiguous(), None, offsets, indices, weights, torch.float32
+    )
 
 
 def scatter(gradient: Tensor, offsets: Tensor, indices: Tensor, weights: Tensor | None, rows: int) -> Tensor:
@@ -62,7 +64,9 @@ def edge_dots(left: Tensor, table: Tensor, offsets: Tensor, indices: Tensor) -> 
 
 class _GatherSum(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, table: Tensor, offsets: Tensor, indices: Tensor, weights: Tensor | None) -> Tensor:
+    def forward(
+        context: Any, table: Tensor, offsets: Tensor, indices: Tensor, weights: Tensor | None
+    ) -> Tensor:
         context.save_for_backward(table, offsets, indices, weights)
         return _gather(table, offsets, indices, weights)
 
@@ -110,7 +114,9 @@ class _Scores(torch.autograd.Function):
         return _gather(table, offsets, indices, gradient), for_table, None, None, None
 
 
-def scores(left: Tensor, table: Tensor, offsets: Tensor, indices: Tensor, shared: int = 0) -> tuple[Tensor, Tensor]:
+def scores(
+    left: Tensor, table: Tensor, offsets: Tensor, indices: Tensor, shared: int = 0
+) -> tuple[Tensor, Tensor]:
     """Each left row's inner products with its list of table rows, and the table's first `shared` rows."""
     result: tuple[Tensor, Tensor] = _Scores.apply(left, table, offsets, indices, shared)
     return result
@@ -135,7 +141,9 @@ class _GatherMax(torch.autograd.Function):
         out, values = scratch(context.shape), array(gradient)
         out.fill(0)
         columns = max(16, -(-out.shape[1] // thread_count()))
-        parallel_ranges(lambda *run: kernels.scatter_max(values, context.winners, *run, out), out.shape[1], columns)
+        parallel_ranges(
+            lambda *run: kernels.scatter_max(values, context.winners, *run, out), out.shape[1], columns
+        )
         return torch.from_numpy(out), None, None
 
 
@@ -159,7 +167,12 @@ class _Unit(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensor:
-        arrays = (array(gradient), array(context.saved_tensors[0]), context.scales, scratch(tuple(gradient.shape)))
+        arrays = (
+            array(gradient),
+            array(context.saved_tensors[0]),
+            context.scales,
+            scratch(tuple(gradient.shape)),
+        )
 
         def fill(start: int, stop: int) -> None:
             kernels.through_unit(*(values[start:stop] for values in arrays))

@@ -46,7 +46,9 @@ class Examples:
 
     def hidden_pairs(self) -> tuple[np.ndarray, np.ndarray]:
         first, second = self.also_hidden or (self.queries[:0], self.queries[:0])
-        return np.concatenate([self.queries[self.targets.owners], first]), np.concatenate([self.targets.values, second])
+        return np.concatenate([self.queries[self.targets.owners], first]), np.concatenate(
+            [self.targets.values, second]
+        )
 
     def part(self, rank: int, workers: int) -> "Examples":
         rows = np.arange(rank, len(self.queries), workers)
@@ -68,7 +70,9 @@ def epoch_slice(total: int, batch_size: int, step: int, seed: int) -> np.ndarray
 class Traverse:
     """Edges, each a query with one target. Subclass it and override `examples` for a sampler of your own."""
 
-    def __init__(self, interactions: Interactions, batch_size: int, seed: int, temporal: bool = False) -> None:
+    def __init__(
+        self, interactions: Interactions, batch_size: int, seed: int, temporal: bool = False
+    ) -> None:
         self.interactions, self.seed, self.temporal = interactions, seed, temporal
         self.batch_size = max(1, min(batch_size, self._largest_batch()))
 
@@ -110,15 +114,19 @@ class ItemPairs(Traverse):
         usable = lists.indices[earlier] != lists.indices[edges]
         users, edges, earlier = users[usable], edges[usable], earlier[usable]
         pairs = self._from_edges(lists.indices[earlier], np.arange(len(edges) + 1), edges)
-        return Examples(pairs.queries, pairs.targets, pairs.weights, pairs.times, (users, pairs.targets.values))
+        return Examples(
+            pairs.queries, pairs.targets, pairs.weights, pairs.times, (users, pairs.targets.values)
+        )
 
 
 class Histories(Traverse):
-    """Nodes drawn by the root of their degree. Half of up to WINDOW of their edges are the targets."""
+    """Nodes drawn by the root of their degree. Of up to WINDOW of their edges, a share are the targets."""
 
-    WINDOW = 32
+    WINDOW, TARGET_SHARE = 64, 0.3
 
-    def __init__(self, interactions: Interactions, batch_size: int, seed: int, temporal: bool = False) -> None:
+    def __init__(
+        self, interactions: Interactions, batch_size: int, seed: int, temporal: bool = False
+    ) -> None:
         super().__init__(interactions, batch_size, seed, temporal)
         self._window = Neighbours(interactions.targets, interactions.keys)
         queries = interactions.queries
@@ -147,10 +155,10 @@ class Histories(Traverse):
         if self.temporal:  # a run of edges is predicted from those before it
             start, stop = lists.indptr[users], lists.indptr[users + 1]
             cut = np.minimum(start + 1 + (draws * (stop - start - 1)).astype(np.int64), stop - 1)
-            return self._from_edges(users, *spans(cut, np.minimum(stop, cut + self.WINDOW // 4)))
+            return self._from_edges(users, *spans(cut, np.minimum(stop, cut + self.WINDOW // 8)))
         window = self._window.hop(users, self.WINDOW, seed)
         sizes, owners = np.diff(window.offsets), owners_of(window.offsets)
-        wanted = np.maximum((sizes / 2 + draws).astype(np.int64), 1)
+        wanted = np.maximum((sizes * self.TARGET_SHARE + draws).astype(np.int64), 1)
         noise = (uniform(window.edges, seed + 1) * 2**24).astype(np.int64)  # type: ignore[arg-type]
         order = np.argsort((owners << 24) + noise)
         chosen = np.arange(len(owners)) - window.offsets[owners] < wanted[owners]

@@ -34,18 +34,13 @@ _NODE_BYTES_A_FILE = 16 << 20
 _ABSENT = {"times": -np.inf, "weights": 1.0, "feature_rows": -1}
 
 
-def _lists_sources(job: Job, relation: str) -> bool:
-    """Whether an edge is also listed at its source: for messages, or to find what it has seen."""
-    return not job.edges[relation].directed or (job.predicts_links and relation == job.predicted)
-
-
 def graph_segment(job: Job, output: Folder) -> Segment:
     """The segment that holds, or will hold, this job's tables as they are now."""
     tables = [
         [name, Source(table.path).stamp(), table.model_dump(exclude={"path"})]
         for name, table in (*job.nodes.items(), *job.edges.items())
     ]
-    directions = [_lists_sources(job, name) for name in job.edges]
+    directions = [job.lists_sources(name) for name in job.edges]
     return Segment(output, f"graphs/{fingerprint(FORMAT, tables, directions, job.graph.partitions)}")
 
 
@@ -93,21 +88,26 @@ class _Ingest:
             return self.job.graph.partitions
         listed = sum(
             self.scan.relations[name].count
-            * ((edges.target.type == node_type) + (edges.source.type == node_type and _lists_sources(self.job, name)))
+            * (
+                (edges.target.type == node_type)
+                + (edges.source.type == node_type and self.job.lists_sources(name))
+            )
             for name, edges in self.job.edges.items()
         )
         return math.ceil(listed / _EDGES_A_FILE)
 
     def _edge_columns(self) -> dict[str, Any]:
         relations = self.job.edges
-        two_kinds = any(edges.directed and _lists_sources(self.job, name) for name, edges in relations.items())
+        two_kinds = any(edges.directed and self.job.lists_sources(name) for name, edges in relations.items())
         optional = {
             "relations": (np.int16, len(relations) > 1 or two_kinds),
             "times": (np.float64, any(edges.time for edges in relations.values())),
             "weights": (np.float32, any(edges.weight for edges in relations.values())),
             "feature_rows": (np.int64, any(edges.features for edges in relations.values())),
         }
-        return {"indices": self.position_type} | {name: kind for name, (kind, used) in optional.items() if used}
+        return {"indices": self.position_type} | {
+            name: kind for name, (kind, used) in optional.items() if used
+        }
 
     def run(self, executor: Executor) -> None:
         node_types = {name: self._write_nodes(name) for name in self.ids}
@@ -119,7 +119,9 @@ class _Ingest:
 
         def write_lists(writer: EntryWriter) -> None:
             numbers = range(len(self.shards))
-            executor.map(lambda number: self._write_shard(number, routed, int(first_edges[number]), writer), numbers)
+            executor.map(
+                lambda number: self._write_shard(number, routed, int(first_edges[number]), writer), numbers
+            )
 
         self.segment.cache.entry("lists", write_lists, again=True)
         for shard, size in zip(self.shards, sizes, strict=True):
@@ -130,7 +132,9 @@ class _Ingest:
         nodes, ids = self.layout.ranges[name], self.ids[name]
         table = self.scan.node_rows.pop(name, pa.table({}))
         if table.num_columns and len(table) < len(nodes):  # nodes that only edges name
-            blank = pa.table([pa.nulls(len(nodes) - len(table), kind) for kind in table.schema.types], table.schema.names)
+            blank = pa.table(
+                [pa.nulls(len(nodes) - len(table), kind) for kind in table.schema.types], table.schema.names
+            )
             table = pa.concat_tables([table, blank])
         transforms = Transforms.fit(self.job.nodes[name].features if name in self.job.nodes else {}, table)
         runs = partition_runs(math.ceil((table.nbytes + ids.nbytes) / _NODE_BYTES_A_FILE))
@@ -144,7 +148,9 @@ class _Ingest:
             return transforms.apply(part)
 
         written = prefetched(write, runs, thread_count())
-        self.segment.cache.entry(f"features-nodes-{name}", lambda writer: parts.put_features(writer, written), True)
+        self.segment.cache.entry(
+            f"features-nodes-{name}", lambda writer: parts.put_features(writer, written), True
+        )
         return {
             "count": len(nodes),
             "listed": self.scan.listed.get(name),
@@ -172,7 +178,9 @@ class _Ingest:
             order = np.asarray(numbered.order("all").project("_row").to_arrow_table().column(0))
         table = table.take(order)
         parts.write_part(self.segment, f"edge-features/{name}.parquet", table)
-        described |= parts.save_transforms(self.segment, f"edges/{name}", Transforms.fit(edges.features, table))
+        described |= parts.save_transforms(
+            self.segment, f"edges/{name}", Transforms.fit(edges.features, table)
+        )
         if has_features(described):
             self.feature_rows[name] = sum(map(len, self.feature_rows.values())) + np.argsort(order)
         return described
@@ -186,15 +194,19 @@ class _Ingest:
         if relation in self.feature_rows:
             columns["feature_rows"] = self.feature_rows[relation][feature_rows]
         routed = []
-        for at_source in range(1 + _lists_sources(self.job, relation)):
+        for at_source in range(1 + self.job.lists_sources(relation)):
             owners, columns["indices"] = (sources, targets) if at_source else (targets, sources)
             order, bounds = np.empty(len(owners), np.int64), np.zeros(len(self.shards) + 2, np.int64)
             group_by_shard(self.shard_of.take(owners), bounds, order)
-            if at_source and not edges.directed and (loops := sources == targets).any():  # a loop is listed once
+            if (
+                at_source and not edges.directed and (loops := sources == targets).any()
+            ):  # a loop is listed once
                 bounds, order = offsets_of(~loops[order])[bounds], order[~loops[order]]
             constants = _ABSENT | {"relations": 2 * list(self.job.edges).index(relation) + at_source}
             listed = {
-                name: columns[name].take(order) if name in columns else np.full(len(order), constants[name], kind)
+                name: columns[name].take(order)
+                if name in columns
+                else np.full(len(order), constants[name], kind)
                 for name, kind in self.columns.items()
             }
             path = spill.path.with_suffix(f".{at_source}")
@@ -210,11 +222,17 @@ class _Ingest:
         columns = {name: np.empty(places[-1], kind) for name, kind in kinds.items()}
         for (spill, bounds), start, stop in zip(routed, places[:-1], places[1:], strict=True):
             if stop > start:
-                spill.read_into({name: values[start:stop] for name, values in columns.items()}, bounds[number])
+                spill.read_into(
+                    {name: values[start:stop] for name, values in columns.items()}, bounds[number]
+                )
         owners, columns = sort_edges(columns.pop("owners"), columns)
         parts.put_lists(writer, shard.nodes, first_edge, owners, columns)
         stored = {parts.STORED_NAMES[name]: values for name, values in columns.items()}
-        stored = {"node": self.indices.take(owners), **stored, "neighbour": self.indices.take(columns["indices"])}
+        stored = {
+            "node": self.indices.take(owners),
+            **stored,
+            "neighbour": self.indices.take(columns["indices"]),
+        }
         name = parts.part_name(f"edges/{shard.node_type}", shard.run)
         parts.write_part(self.segment, name, parts.required(stored), sorted_column="node")
 

@@ -26,7 +26,9 @@ def read_manifest(folder: Folder, name: str) -> dict[str, Any]:
             f"{folder}/{name} is missing or damaged. Restore it, or run the job into a new output."
         ) from None
     if found > FORMAT:
-        raise StoreError(f"{folder}/{name} has format {found}, but this Sage reads up to {FORMAT}. Upgrade Sage.")
+        raise StoreError(
+            f"{folder}/{name} has format {found}, but this Sage reads up to {FORMAT}. Upgrade Sage."
+        )
     return manifest
 
 
@@ -39,6 +41,7 @@ class Segment:
         self.output, self.name = output, name
         self.folder = output / name
         self.written: dict[str, str] = {}
+        self.about: dict[str, Any] = {}  # what the manifest will say, while the segment is being written
         roots = [] if output.remote else [output.path("cache")]
         self.cache = Cache([root / name for root in (*roots, output.mirror / "cache")])
 
@@ -68,10 +71,12 @@ class Segment:
             np.save(path, values, allow_pickle=False)
 
     def finish(self, content: dict[str, Any]) -> None:
-        self.folder.write_text(MANIFEST, manifest_text({**content, "files": dict(sorted(self.written.items()))}))
+        self.folder.write_text(
+            MANIFEST, manifest_text({**content, "files": dict(sorted(self.written.items()))})
+        )
 
-    def has(self, name: str) -> bool:
-        return name in self.written or name in self.manifest["files"]
+    def described(self, key: str) -> Any:
+        return (self.about or self.manifest)[key]
 
     def fetch(self, name: str, verify: bool = True) -> Path:
         return self.folder.fetch(name, self.written.get(name) or self.manifest["files"][name], verify)

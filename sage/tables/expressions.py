@@ -10,12 +10,40 @@ import pyarrow as pa
 from sage.core.errors import SageError, suggest
 from sage.core.threads import thread_count
 
-_ALLOWED = {"COLUMN_REF", "CONSTANT", "COMPARISON", "CONJUNCTION", "OPERATOR", "BETWEEN", "CASE", "CAST", "TYPE"}
+_ALLOWED = {
+    "COLUMN_REF",
+    "CONSTANT",
+    "COMPARISON",
+    "CONJUNCTION",
+    "OPERATOR",
+    "BETWEEN",
+    "CASE",
+    "CAST",
+    "TYPE",
+}
 _FUNCTIONS = {
     *("+", "-", "*", "/", "//", "%", "||", "~~", "!~~", "~~*", "!~~*", "abs", "round", "floor", "ceil"),
     *("lower", "upper", "trim", "length", "len", "contains", "starts_with", "ends_with", "prefix", "suffix"),
-    *("left", "right", "substr", "substring", "split_part", "string_split", "regexp_matches", "regexp_full_match"),
-    *("list_value", "list_contains", "list_has_any", "list_has_all", "isnan", "isfinite", "least", "greatest"),
+    *(
+        "left",
+        "right",
+        "substr",
+        "substring",
+        "split_part",
+        "string_split",
+        "regexp_matches",
+        "regexp_full_match",
+    ),
+    *(
+        "list_value",
+        "list_contains",
+        "list_has_any",
+        "list_has_all",
+        "isnan",
+        "isfinite",
+        "least",
+        "greatest",
+    ),
     *("year", "month", "day", "hour", "dayofweek", "date_part", "date_trunc", "epoch", "to_timestamp"),
 }
 
@@ -50,7 +78,9 @@ class Condition:
         for node in nodes:
             if node["class"] == "FUNCTION" and node["function_name"] not in _FUNCTIONS:
                 names = sorted(name for name in _FUNCTIONS if name[0].isalpha())
-                raise self._fail(f"{node['function_name']}() is not allowed. {suggest(node['function_name'], names)}")
+                raise self._fail(
+                    f"{node['function_name']}() is not allowed. {suggest(node['function_name'], names)}"
+                )
             if node["class"] not in {*_ALLOWED, "FUNCTION"}:
                 raise self._fail(f"a {node['class'].lower()} is not allowed. Compare columns with values")
         referenced = (node["column_names"][0] for node in nodes if node["class"] == "COLUMN_REF")

@@ -91,7 +91,7 @@ class IdIndex:
     """Finds the rows of ids. 7 and '7' find each other; '007' finds only itself."""
 
     def __init__(self, ids: pa.Array, order: np.ndarray, ordered: np.ndarray | None) -> None:
-        self.ids, self._order, self._ordered = ids, order, ordered
+        self.ids, self.order, self.ordered = ids, order, ordered
 
     @classmethod
     def of(cls, ids: pa.Array) -> "IdIndex":
@@ -110,7 +110,7 @@ class IdIndex:
         """Rows, with -1 for unknown ids."""
         if not len(self.ids):
             return np.full(len(ids), -1)
-        if self._ordered is None:
+        if self.ordered is None:
             return self._find_text(ids)
         known: Any = True
         if isinstance(ids, pa.Array) and ids.type == pa.int64():
@@ -119,8 +119,8 @@ class IdIndex:
             parsed = [_as_integer(value) for value in (ids.to_pylist() if isinstance(ids, pa.Array) else ids)]
             wanted = np.array([value or 0 for value in parsed], np.int64)
             known = np.array([value is not None for value in parsed], bool)
-        at = np.minimum(self._ordered.searchsorted(wanted), len(self._order) - 1)
-        return np.where((self._ordered[at] == wanted) & known, self._order[at], -1)
+        at = np.minimum(self.ordered.searchsorted(wanted), len(self.order) - 1)
+        return np.where((self.ordered[at] == wanted) & known, self.order[at], -1)
 
     def _find_text(self, ids: Sequence[Any] | pa.Array) -> np.ndarray:
         texts = ids.cast(TEXT) if isinstance(ids, pa.Array) else [str(value) for value in ids]
@@ -130,7 +130,7 @@ class IdIndex:
             return np.asarray(pc.index_in(pa.array(texts, TEXT), self.ids).fill_null(-1)).astype(np.int64)
         rows = np.full(len(texts), -1)
         for number, text in enumerate(map(str, texts)):
-            at = bisect_left(self._order, text, key=lambda row: self.ids[row].as_py())
-            if at < len(self._order) and self.ids[self._order[at]].as_py() == text:
-                rows[number] = self._order[at]
+            at = bisect_left(self.order, text, key=lambda row: self.ids[row].as_py())
+            if at < len(self.order) and self.ids[self.order[at]].as_py() == text:
+                rows[number] = self.order[at]
         return rows

@@ -38,13 +38,17 @@ class _Columns:
             feature = self.features.get(name)
             if feature and feature.kind == "vector":
                 columns[name] = self.values.vectors(rows, name, self._widths.get(name))
-                self._widths[name] = pc.max(pc.list_value_length(columns[name])).as_py() or self._widths.get(name, 0)
+                self._widths[name] = pc.max(pc.list_value_length(columns[name])).as_py() or self._widths.get(
+                    name, 0
+                )
             elif feature and feature.kind == "number":
                 numbers = self.values.numbers(rows, name)
                 if np.isinf(numbers).any():
                     raise rows.error(name, np.isinf(numbers), "{} is not finite. Fix it, or leave it empty.")
                 typed = self.values.typed(rows, name)
-                columns[name] = typed if pa.types.is_integer(typed.type) else pa.array(numbers, from_pandas=True)
+                columns[name] = (
+                    typed if pa.types.is_integer(typed.type) else pa.array(numbers, from_pandas=True)
+                )
             elif feature and feature.kind in ("text", "tags"):
                 columns[name] = rows.column(name)
                 if feature.encoder:
@@ -61,26 +65,35 @@ def _without_blank_rows(rows: Rows) -> Rows:
 
 
 def read_edges(
-    source: Source, edges: Edges, text_types: set[str], dropped: Counter[str], ids_only: bool = False
+    source: Source, edges: Edges, text_types: set[str], dropped: Counter[str]
 ) -> Iterator[EdgeRows]:
     """Ids of the types in `text_types` come as text. Rows left out are counted in `dropped`, by reason."""
     condition = Condition(edges.where, JobError) if edges.where else None
     ends = (edges.source, edges.target)
-    features = [] if ids_only else list(edges.features)
-    time = None if ids_only else edges.time
-    names = [*(end.column for end in ends), time, edges.weight, *features, *(condition.columns if condition else [])]
+    features, time = list(edges.features), edges.time
+    names = [
+        *(end.column for end in ends),
+        time,
+        edges.weight,
+        *features,
+        *(condition.columns if condition else []),
+    ]
     columns = _Columns(edges.features)
     for rows in source.read(list(dict.fromkeys(name for name in names if name))):
         rows = _without_blank_rows(rows)
         if condition and len(rows.table):
             formats = {edges.time: edges.time_format}
             typed = {name: columns.values.typed(rows, name, formats.get(name)) for name in condition.columns}
-            rows = _keep(rows, condition.holds(pa.table(typed) if typed else rows.table), dropped, "fail `where`")
+            rows = _keep(
+                rows, condition.holds(pa.table(typed) if typed else rows.table), dropped, "fail `where`"
+            )
         for end in ends:
             missing = missing_ids(rows, end.column)
             if missing.any() and edges.missing_ids == "error":
                 raise rows.error(
-                    end.column, missing, "the id is missing. Fill it in, or set `missing_ids: skip` on the relation."
+                    end.column,
+                    missing,
+                    "the id is missing. Fill it in, or set `missing_ids: skip` on the relation.",
                 )
             rows = _keep(rows, ~missing, dropped, f"have no {end.column}")
         weights = times = None
@@ -100,7 +113,9 @@ def read_edges(
             if (bad := ~np.isfinite(times)).any():
                 raise rows.error(time, bad, "{} is not a time. Fix the row, or leave it out with `where`.")
         sources, targets = (read_ids(rows, end.column, end.type in text_types) for end in ends)
-        yield EdgeRows(sources, targets, times, weights, pa.table(columns.read(rows, features)) if features else None)
+        yield EdgeRows(
+            sources, targets, times, weights, pa.table(columns.read(rows, features)) if features else None
+        )
 
 
 def _keep(rows: Rows, keep: np.ndarray, dropped: Counter[str], reason: str) -> Rows:
@@ -152,3 +167,29 @@ def concat_columns(tables: list[pa.Table]) -> pa.Table:
 
 def _cast(values: pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
     return pa.nulls(len(values), kind) if values.null_count == len(values) else values.cast(kind)
+
+
+def loosened(edges: Edges, source: Source) -> Edges:
+    """The relation as far as this source can supply it: it needs the two id columns, and may lack the rest."""
+    available = source.head().table.column_names
+    needed = {"time": [edges.time], "weight": [edges.weight]}
+    needed["where"] = list(Condition(edges.where, JobError).columns) if edges.where else []
+    lacking = {
+        key: None
+        for key, names in needed.items()
+        if not all(match_column(name or "", available) for name in names)
+    }
+    features = {name: feature for name, feature in edges.features.items() if match_column(name, available)}
+    return edges.model_copy(update={**lacking, "features": features})
+
+
+def read_all_edges(source: Source, edges: Edges, text_types: set[str]) -> EdgeRows:
+    """A small edge table, whole."""
+    batches = list(read_edges(source, edges, text_types, Counter()))
+    return EdgeRows(
+        concat_ids([rows.sources for rows in batches]),
+        concat_ids([rows.targets for rows in batches]),
+        np.concatenate([rows.times for rows in batches]) if edges.time else None,  # type: ignore[misc]
+        np.concatenate([rows.weights for rows in batches]) if edges.weight else None,  # type: ignore[misc]
+        concat_columns([rows.features for rows in batches]) if edges.features else None,
+    )

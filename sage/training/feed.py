@@ -42,7 +42,11 @@ def input_group(
             keys, seed, share = dropout
             if share and len(terms):
                 kept = uniform(keys[owners_of(offsets)] + terms.astype(np.uint64), seed) >= share
-                offsets, terms, weights = kept_offsets(offsets, kept), terms[kept], weights[kept] / (1 - share)
+                offsets, terms, weights = (
+                    kept_offsets(offsets, kept),
+                    terms[kept],
+                    weights[kept] / (1 - share),
+                )
             if ids is not None:
                 described = (np.diff(offsets) > 0) | features.dense.any(axis=1)
                 known = ~described | (uniform(keys, seed + 1) >= _ID_DROPOUT)
@@ -63,7 +67,9 @@ class Feed:
     def __init__(self, graph: StoredGraph, adjacency: Adjacency, network: Network) -> None:
         self.graph, self._network = graph, network
         self.sampler = neighbour_sampler(graph, adjacency)
-        self._features = {name: graph.features(name) for name, it in graph.node_types.items() if has_features(it)}
+        self._features = {
+            name: graph.features(name) for name, it in graph.node_types.items() if has_features(it)
+        }
         self._edge_features = graph.edge_features()
         self._slots: np.ndarray | None = None
         self._device_sampler = None
@@ -82,7 +88,13 @@ class Feed:
         network.features = torch.from_numpy(dense).to(network.device)
         plain = type(self.sampler) is Neighbours and not adjacency.columns().keys() - {"indices", "times"}
         fits = adjacency.indices.nbytes + 24 * len(adjacency) < _device_budget(network.device)
-        if plain and fits and self._reads_table and not on_host(network.features) and not self.graph.job.predicts_links:
+        if (
+            plain
+            and fits
+            and self._reads_table
+            and not on_host(network.features)
+            and not self.graph.job.predicts_links
+        ):
             from sage.sampling.device import DeviceSampler
 
             self._device_sampler = DeviceSampler(adjacency, self.graph.keys, network.device)
@@ -90,10 +102,6 @@ class Feed:
     @property
     def _reads_table(self) -> bool:
         return self._network.raw and self._network.encoder.fused and self._slots is None
-
-    @property
-    def samples_on_device(self) -> bool:
-        return self._device_sampler is not None
 
     def has_inputs(self, node_type: str) -> bool:
         return node_type in self._features or node_type in self._network.id_types
@@ -114,7 +122,11 @@ class Feed:
                 features = self._features[name].take(mine - span.start) if name in self._features else None
                 dropout = None
                 if seed is not None and features is not None:
-                    dropout = (self.graph.keys[mine], derive(seed, "dropout"), self.graph.job.model.dropout or 0.0)
+                    dropout = (
+                        self.graph.keys[mine],
+                        derive(seed, "dropout"),
+                        self.graph.job.model.dropout or 0.0,
+                    )
                 ids = mine - span.start if name in self._network.id_types else None
                 groups.append(input_group(name, rows, features, ids, dropout))
         return InputBatch(len(nodes), groups)
@@ -124,7 +136,9 @@ class Feed:
             return None
         groups, starts = [], offsets_of(np.array([len(rows) for rows in self._edge_features.values()]))
         for (name, features), start in zip(self._edge_features.items(), starts, strict=False):
-            rows = np.flatnonzero((block.feature_rows >= start) & (block.feature_rows < start + len(features)))
+            rows = np.flatnonzero(
+                (block.feature_rows >= start) & (block.feature_rows < start + len(features))
+            )
             groups.append(input_group(f"edges/{name}", rows, features.take(block.feature_rows[rows] - start)))
         return InputBatch(block.num_edges, groups)
 
@@ -135,9 +149,12 @@ class Feed:
         seed: int,
         hidden: Hidden = NOTHING_HIDDEN,
         before: np.ndarray | None = None,
+        training: bool = True,
     ) -> Sampled:
         if self._device_sampler:
             return Sampled(self._device_sampler.sample(seeds, fanouts, seed), None, [None] * len(fanouts))
         batch = sample_batch(self.sampler, seeds, fanouts, seed, hidden, before, not self._reads_table)
-        inputs = None if batch.input_nodes is None else self.inputs(batch.input_nodes, seed)
+        inputs = (
+            None if batch.input_nodes is None else self.inputs(batch.input_nodes, seed if training else None)
+        )
         return Sampled(batch, inputs, [self.gates(block) for block in batch.blocks])

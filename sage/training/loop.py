@@ -66,8 +66,16 @@ class _Objective(nn.Module):
 
 
 class Loop:
-    def __init__(self, job: Job, task: Trainable, plan: Plan, checkpoints: Checkpoints, reporter: Reporter) -> None:
-        self.job, self.task, self.plan, self.checkpoints, self.reporter = job, task, plan, checkpoints, reporter
+    def __init__(
+        self, job: Job, task: Trainable, plan: Plan, checkpoints: Checkpoints, reporter: Reporter
+    ) -> None:
+        self.job, self.task, self.plan, self.checkpoints, self.reporter = (
+            job,
+            task,
+            plan,
+            checkpoints,
+            reporter,
+        )
         self.network, self.workers = task.network, Workers.current()
         self.objective: nn.Module = _Objective(task)
         # The spare parameter lets a model with only tables use the same optimiser and DDP.
@@ -88,7 +96,10 @@ class Loop:
         plan, saved, note = self.plan, time.monotonic(), ""
         record_every = plan.validate_every or math.ceil(plan.stop / 20)
         batches, clock = self._batches(), time.perf_counter()
-        with torch_threads(1 if self.network.encoder.threads_itself else thread_count()), torch.random.fork_rng([]):
+        with (
+            torch_threads(1 if self.network.encoder.threads_itself else thread_count()),
+            torch.random.fork_rng([]),
+        ):
             while self.step < plan.stop and not self.stopping.done:
                 self.losses.append(self._take_step(next(batches)))
                 self.step += 1
@@ -110,11 +121,21 @@ class Loop:
         if kept_step != plan.stop:
             self.reporter.say(f"Validation stopped improving: keeping step {kept_step} of {plan.stop}.")
         self.network.eval()
-        return {"planned": plan.steps, "steps": self.step, "kept": kept_step, "seconds": self.seconds, "curve": self.curve}
+        return {
+            "planned": plan.steps,
+            "steps": self.step,
+            "kept": kept_step,
+            "seconds": self.seconds,
+            "curve": self.curve,
+        }
 
     def _batches(self) -> Iterator[Any]:
         device = self.network.device
-        streams = [torch.cuda.Stream(device) for _ in range(min(4, thread_count()))] if device.type == "cuda" else []
+        streams = (
+            [torch.cuda.Stream(device) for _ in range(min(4, thread_count()))]
+            if device.type == "cuda"
+            else []
+        )
 
         def prepare(step: int) -> Any:
             stream = streams[step % len(streams)] if streams else None

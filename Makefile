@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup demo test lint bench
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,demo,bench]'
+	touch $@
+
+runs/demo-data/ratings.csv: | setup
+	$(BIN)/python pipelines/demo_data.py runs/demo-data
+
+demo: setup runs/demo-data/ratings.csv
+	$(BIN)/sage run pipelines/demo.yaml
+	@printf '\nFor a known user:\n'
+	$(BIN)/sage recommend runs/demo --for 2 -k 5
+	@printf '\nFor someone new who liked Toy Story, Aladdin and Finding Nemo:\n'
+	$(BIN)/sage recommend runs/demo --history 1 --history 588 --history 6377 -k 5
+	@printf '\nNear Star Wars:\n'
+	$(BIN)/sage similar runs/demo 260 -k 5
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest

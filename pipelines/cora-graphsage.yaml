@@ -1,0 +1,17 @@
+# Supervised GraphSAGE (Hamilton et al. 2017) on Cora's standard split.
+task: classify-nodes
+output: ../runs/cora-graphsage
+nodes:
+  paper:
+    path: ../data/cora/nodes.parquet
+    id: id
+    features: {words: tags}
+    label: label
+    split: split
+edges:
+  cites:
+    path: ../data/cora/edges.parquet
+    source: {type: paper, column: src}
+    target: {type: paper, column: dst}
+model: {name: graphsage, aggregator: gcn, hidden: 64, fanouts: [25, 10], dropout: 0.5}
+train: {learning_rate: 0.01, weight_decay: 0.0005}

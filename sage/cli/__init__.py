@@ -1,0 +1,36 @@
+"""The `sage` command. Imports are lazy, so that help and small queries start fast."""
+
+import os
+import sys
+import warnings
+
+import typer
+
+from sage.cli import jobs, queries
+from sage.core.errors import SageError
+
+app = typer.Typer(
+    help="Train graph models on tables, and ask them for embeddings and recommendations.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    *(jobs.run, jobs.submit, queries.recommend, queries.similar),
+    *(queries.export, queries.embed, queries.predict, queries.info),
+):
+    app.command()(command)
+
+
+def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"  # type: ignore[assignment]
+    try:
+        app(prog_name="sage")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (SageError, OSError) as error:
+        from sage.core.files import redact
+
+        print(f"Error: {redact(str(error))}", file=sys.stderr)
+        sys.exit(2)

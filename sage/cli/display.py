@@ -1,0 +1,58 @@
+"""Results for people to read."""
+
+import re
+from typing import Any
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        value = ", ".join(map(str, value))
+    # Control characters in users' text must not reach the terminal.
+    text = "" if value is None else re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(value))
+    return text if len(text) <= 60 else f"{text[:59]}…"
+
+
+def print_table(columns: dict[str, list[Any]]) -> None:
+    from rich.cells import cell_len
+
+    rendered = []
+    for name, values in columns.items():
+        cells = [
+            _cell(name),
+            *(
+                f"{it:.4f}"
+                if name == "score"
+                else str(it)
+                if name == "id" and str(it).isprintable()
+                else _cell(it)
+                for it in values
+            ),
+        ]
+        width, numeric = max(map(cell_len, cells)), all(isinstance(it, int | float | None) for it in values)
+        pads = [" " * (width - cell_len(cell)) for cell in cells]
+        rendered.append(
+            [pad + cell if numeric else cell + pad for pad, cell in zip(pads, cells, strict=True)]
+        )
+    print("\n".join("  ".join(row).rstrip() for row in zip(*rendered, strict=True)))
+
+
+def print_info(info: dict[str, Any]) -> None:
+    lines = {
+        "output": info["output"],
+        "version": f"{info['version']} of {len(info['versions'])}, published {info['published']}",
+        "model": f"{info['model']}, for {info['task']}, {info['width']} wide",
+        "space id": info["space_id"],
+        **{
+            key: ", ".join(f"{count:,} {name}" for name, count in info[key].items())
+            for key in ("nodes", "edges")
+        },
+    }
+    for name, about in info["indexes"].items():
+        effort = f" ({about['effort']})" if about["effort"] else ""
+        lines[f"index {name}"] = f"{about['kind']}{effort}, recall@{about['recall_at']} {about['recall']:.3f}"
+    for method, figures in (info["metrics"] or {}).items():
+        lines[f"{info['measured_on']}: {method}"] = ", ".join(
+            f"{key} {it['mean']:.4f}" for key, it in figures.items()
+        )
+    width = max(map(len, lines))
+    print("\n".join(f"{key:{width}}  {value}" for key, value in lines.items()))

@@ -1,0 +1,194 @@
+"""The commands that ask a published model."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from sage.cli.display import print_info, print_table
+from sage.core.errors import QueryError
+
+if TYPE_CHECKING:
+    from sage.query.model import Model
+
+Out = Annotated[str, Argument(metavar="OUT", help="The output of `sage run`.")]
+K = Annotated[int, Option("-k", metavar="N", help="Results for each query.")]
+Where = Annotated[str | None, Option(metavar="SQL", help="A condition on the kept columns: 'year >= 2010'.")]
+Exclude = Annotated[list[str] | None, Option(metavar="ID", help="Never return this id.")]
+Only = Annotated[str | None, Option(metavar="FILE", help="Return only the ids that this file lists.")]
+Exact = Annotated[bool, Option("--exact", help="Search without the index.")]
+NoRerank = Annotated[bool, Option("--no-rerank", help="Rank by the vectors alone.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+ToFile = Annotated[str | None, Option(metavar="FILE", help="Write a .parquet, .csv or .json file.")]
+ToFolder = Annotated[str, Option(metavar="URL", help="Write URL/<node type>/*.parquet.")]
+Space = Annotated[
+    str, Option(metavar="NAME", help="`similar` (cosine), or `query` or `candidate` (inner product).")
+]
+Edges = Annotated[
+    list[str] | None, Option(metavar="[RELATION=]FILE", help="Edges to add to the stored ones.")
+]
+Address = Annotated[str | None, Option(metavar="URL", help="Run on the Ray cluster with this dashboard.")]
+
+
+def _load(out: str) -> "Model":
+    from sage.api import load
+
+    return load(out)
+
+
+def _show(tables: Iterable[Any], as_json: bool, to: str | None) -> None:
+    import pyarrow as pa
+
+    from sage.query.output import json_text, write_tables
+
+    if to:
+        write_tables(tables, to)
+        print(f"Wrote {to}.", file=sys.stderr)
+    elif as_json:
+        print(json_text(pa.concat_tables(tables)))
+    else:
+        print_table(pa.concat_tables(tables).to_pydict())
+
+
+def _named_files(words: list[str] | None, flag: str) -> dict[Any, str] | None:
+    """NAME=FILE pairs; a bare file has the name None."""
+    import os
+
+    from sage.core.files import absolute
+
+    named: dict[Any, str] = {}
+    for word in words or []:
+        match = None if os.path.exists(word) else re.fullmatch(r"(\w[\w-]*)=(.+)", word)
+        name, path = match.groups() if match else (None, word)
+        if name in named:
+            raise QueryError(f"{flag} is given twice for {name or 'one relation'}. Name a folder or a glob.")
+        named[name] = absolute(path)
+    return named or None
+
+
+def _on_cluster(address: str, command: str, out: str, to: str, *flags: str) -> None:
+    from sage.cluster.jobs import submit_command
+    from sage.core.files import absolute
+
+    raise typer.Exit(
+        submit_command([command, absolute(out), "--to", absolute(to), *flags], _load(out).job, address)
+    )
+
+
+def recommend(
+    out: Out,
+    more: Annotated[list[str] | None, Argument(metavar="[ID]...", hidden=True)] = None,
+    ids: Annotated[list[str] | None, Option("--for", metavar="ID", help="Known users.")] = None,
+    history: Annotated[
+        list[str] | None, Option(metavar="ID", help="The items of one user never seen.")
+    ] = None,
+    histories: Annotated[
+        list[str] | None, Option(metavar="[RELATION=]FILE", help="The edges of many.")
+    ] = None,
+    everyone: Annotated[bool, Option("--all", help="Every known user.")] = False,
+    k: K = 10,
+    where: Where = None,
+    exclude: Exclude = None,
+    only: Only = None,
+    exact: Exact = False,
+    no_rerank: NoRerank = False,
+    as_json: Json = False,
+    to: ToFile = None,
+) -> None:
+    """Recommend for known users, for histories or for everyone."""
+    if sum(map(bool, (ids, history, histories, everyone))) != 1:
+        raise QueryError("Say whom to recommend for, with one of --for, --history, --histories and --all.")
+    if more and (exclude or not (ids or history)):
+        raise QueryError(
+            f"It is not clear what {more[0]!r} belongs to. Put --for, --history or --exclude before each id."
+        )
+    whom = {
+        "ids": ids and ids + (more or []),
+        "histories": [history + (more or [])] if history else _named_files(histories, "--histories"),
+    }
+    options = {"where": where, "exclude": exclude, "only": only, "exact": exact, "rerank": not no_rerank}
+    _show(
+        _load(out).recommendations(
+            **{key: it or None for key, it in whom.items()}, all=everyone, k=k, **options
+        ),
+        as_json,
+        to,
+    )  # type: ignore[arg-type]
+
+
+def similar(
+    out: Out,
+    ids: Annotated[list[str], Argument(metavar="ID...", help="The nodes to find neighbours of.")],
+    node_type: Annotated[
+        str | None, Option("--type", metavar="TYPE", help="Their type, if not the items'.")
+    ] = None,
+    k: K = 10,
+    where: Where = None,
+    exclude: Exclude = None,
+    only: Only = None,
+    exact: Exact = False,
+    no_rerank: NoRerank = False,
+    as_json: Json = False,
+    to: ToFile = None,
+) -> None:
+    """Find the nearest nodes by cosine."""
+    found = _load(out).similar(ids, k, type=node_type, where=where, exclude=exclude, only=only, exact=exact)
+    _show([found], as_json, to)
+
+
+def export(out: Out, to: ToFolder, space: Space = "similar", address: Address = None) -> None:
+    """Write every node's vector to Parquet."""
+    if address:
+        _on_cluster(address, "export", out, to, "--space", space)
+    _load(out).export(to, space)
+    print(f"Wrote the {space} vectors to {to}.", file=sys.stderr)
+
+
+def embed(
+    out: Out,
+    to: ToFolder,
+    edges: Edges = None,
+    nodes: Annotated[list[str] | None, Option(metavar="TYPE=FILE", help="Nodes and their features.")] = None,
+    space: Space = "similar",
+    address: Address = None,
+) -> None:
+    """Embed the nodes in these files, new or not. OUT is untouched."""
+    files = {"--edges": _named_files(edges, "--edges"), "--nodes": _named_files(nodes, "--nodes")}
+    if None in (files["--nodes"] or {}):
+        raise QueryError("--nodes takes TYPE=FILE, such as item=new_movies.csv.")
+    if address:
+        flags = [
+            f"{flag}={f'{name}=' if name else ''}{path}"
+            for flag, named in files.items()
+            for name, path in (named or {}).items()
+        ]
+        _on_cluster(address, "embed", out, to, "--space", space, *flags)
+    tables = _load(out).embed(*files.values(), space=space, to=to)
+    counts = ", ".join(f"{len(table):,} {name}" for name, table in tables.items())
+    print(f"Wrote {counts or 'no'} vectors to {to}.", file=sys.stderr)
+
+
+def predict(
+    out: Out,
+    file: Annotated[
+        str | None, Argument(metavar="[FILE]", help="Nodes to label, new or not. Default: all.")
+    ] = None,
+    edges: Edges = None,
+    as_json: Json = False,
+    to: ToFile = None,
+) -> None:
+    """Label nodes with a `classify-nodes` model."""
+    _show([_load(out).predict(file, edges=_named_files(edges, "--edges"))], as_json, to)
+
+
+def info(out: Out, as_json: Json = False) -> None:
+    """Describe the live model."""
+    described = _load(out).info()
+    if as_json:
+        print(json.dumps(described, indent=1, ensure_ascii=False))
+    else:
+        print_info(described)

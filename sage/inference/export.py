@@ -1,0 +1,100 @@
+"""Writing a model's states, vectors and indexes into its segment."""
+
+from contextlib import ExitStack
+from typing import Protocol
+
+import numpy as np
+
+from sage.core.adjacency import Adjacency
+from sage.core.errors import TrainingError
+from sage.core.progress import Reporter
+from sage.core.seeds import derive
+from sage.core.threads import parallel_ranges
+from sage.inference.states import Pass, Rows, States
+from sage.inference.sweep import sweep
+from sage.retrieval.index import Index
+from sage.store.graph import StoredGraph
+from sage.store.segments import Segment
+
+_FEWEST_TO_COLLAPSE = 20
+
+
+class Embedder(Protocol):
+    """A model as passes over the graph."""
+
+    graph: StoredGraph
+    gates: np.ndarray
+
+    @property
+    def lists(self) -> Adjacency: ...
+
+    def given_states(self) -> dict[str, Rows]:
+        """States that the graph already holds."""
+
+    def passes(self, whole_graph: bool) -> list[Pass]: ...
+
+
+def check_vectors(name: str, vectors: np.ndarray, must_differ: bool) -> None:
+    """Refuse vectors that are not finite or, where they `must_differ`, all point one way."""
+
+    def totals(start: int, stop: int) -> np.ndarray:
+        piece = vectors[start:stop]
+        return np.append(piece.sum(axis=0, dtype=np.float64), piece.any(axis=1).sum())
+
+    *summed, count = np.sum(parallel_ranges(totals, len(vectors), 1 << 14), axis=0)
+    if not np.isfinite(summed).all():
+        raise TrainingError(
+            f"Some {name} vectors are not finite, so nothing was published. "
+            "Lower train.learning_rate, or scale the vector features."
+        )
+    if must_differ and (
+        not count or (count >= _FEWEST_TO_COLLAPSE and np.linalg.norm(summed) > 0.9999 * count)
+    ):
+        raise TrainingError(
+            f"The {name} vectors have collapsed to one point, so nothing was published. "
+            "Lower train.learning_rate, or give the nodes ids or features that tell them apart."
+        )
+
+
+def export_states(embedder: Embedder, model: Segment, reporter: Reporter) -> None:
+    graph, given = embedder.graph, embedder.given_states()
+    with reporter.stage("export") as stage, ExitStack() as files:
+
+        def allocate(name: str, shape: tuple[int, int]) -> np.ndarray:
+            path = files.enter_context(model.writing(f"states/{name}.npy"))
+            return np.asarray(np.lib.format.open_memmap(path, "w+", np.float32, shape))
+
+        states = sweep(graph, embedder.lists, embedder.passes(True), States(dict(given)), allocate)
+        for name, rows in states.stored.items():
+            if "/" in name:
+                check_vectors(name, rows.values, name == f"similar/{graph.job.candidate_type}")
+        model.about["states"] = {
+            name: rows.first for name, rows in states.stored.items() if name not in given
+        }
+        model.put_array("gates", embedder.gates)
+        stage.count, stage.unit = graph.num_nodes, "nodes"
+
+
+def index_spaces(graph: StoredGraph, model: Segment, reporter: Reporter) -> None:
+    job = graph.job
+    model.about["indexes"] = {}
+    if job.index == "none":
+        return
+    asked_by = {f"similar/{job.candidate_type}": f"similar/{job.candidate_type}"}
+    if job.predicts_links:
+        asked_by[f"candidate/{job.candidate_type}"] = f"query/{job.query_type}"
+    with reporter.stage("index") as stage:
+        for name, queries in asked_by.items():
+            vectors = model.array(f"states/{name}")
+            index = Index.build(
+                vectors, model.array(f"states/{queries}"), job.index, derive(job.seed, "index")
+            )
+            with model.writing(f"indexes/{name}.faiss") as path:
+                index.save(path)
+            model.about["indexes"][name] = index.about
+            stage.count, stage.unit = stage.count + len(vectors), "vectors"
+
+
+def open_index(model: Segment, name: str) -> Index:
+    about = model.described("indexes").get(name)
+    return Index.open(model.array(f"states/{name}"), about, lambda: model.fetch(f"indexes/{name}.faiss"))

@@ -1,0 +1,147 @@
+"""Building the re-ranker's table of co-visited items."""
+
+import numpy as np
+
+from sage.kernels.jit import inline, kernel
+
+
+@kernel
+def latest_items(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    first_item: int,
+    limit: int,
+    last_row: np.ndarray,
+    out_indptr: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Row r of out gets the distinct items in the last `limit` edges of user r.
+
+    last_row is scratch, (items,), filled with -1.
+    """
+    size = 0
+    for row in range(len(indptr) - 1):
+        end = indptr[row + 1]
+        for edge in range(max(indptr[row], end - limit), end):
+            item = indices[edge] - first_item
+            if last_row[item] != row:
+                last_row[item] = row
+                out[size] = item
+                size += 1
+        out_indptr[row + 1] = size
+
+
+@inline
+def insert_top(ids: np.ndarray, values: np.ndarray, key: int, value: float) -> None:
+    """Put key into a descending top list, whose last entry it beats."""
+    at = len(ids) - 1
+    while at > 0 and values[at - 1] < value:
+        ids[at], values[at] = ids[at - 1], values[at - 1]
+        at -= 1
+    ids[at], values[at] = key, value
+
+
+@kernel
+def nearest_items(
+    user_indptr: np.ndarray,
+    user_items: np.ndarray,
+    item_indptr: np.ndarray,
+    item_users: np.ndarray,
+    max_users: int,
+    first: int,
+    neighbours: np.ndarray,
+    similarity: np.ndarray,
+) -> None:
+    """Fill the rows of items first, first + 1, ..., which start as -1 and 0.
+
+    sim(i, j) = Σ_{u in both} degree(u)^-½ / √((degree(i) + 2) (degree(j) + 2)),
+    estimated from i's first `max_users` users.
+    """
+    total = np.zeros(len(item_indptr) - 1, np.float32)
+    touched = np.empty(len(total) + 1, np.int32)
+    for row in range(len(neighbours)):
+        item = first + row
+        start = item_indptr[item]
+        degree = item_indptr[item + 1] - start
+        count = 0
+        for user in item_users[start : start + min(degree, max_users)]:
+            basket = user_items[user_indptr[user] : user_indptr[user + 1]]
+            weight = np.float32(1 / np.sqrt(len(basket)))
+            for other in basket:
+                touched[count] = other
+                count += total[other] == 0
+                total[other] += weight
+        scale = max(1.0, degree / max_users) / np.sqrt(degree + 2)
+        for other in touched[:count]:
+            value = total[other] * scale / np.sqrt(item_indptr[other + 1] - item_indptr[other] + 2)
+            total[other] = 0
+            if other != item and value > similarity[row, -1]:
+                insert_top(neighbours[row], similarity[row], other, value)
+
+
+@inline
+def _regress_last(gram: np.ndarray, size: int, out: np.ndarray) -> None:
+    """Solve gram[:size, :size] out = gram[size, :size] by Cholesky, in the lower triangle."""
+    for a in range(size + 1):
+        for b in range(min(a + 1, size)):
+            dot = np.float32(0)
+            for c in range(np.uint64(b)):  # Unsigned, so that it vectorises.
+                dot += gram[a, c] * gram[b, c]
+            rest = gram[a, b] - dot
+            gram[a, b] = np.sqrt(rest) if a == b else rest / gram[b, b]
+    for a in range(size - 1, -1, -1):
+        out[a] = gram[size, a] / gram[a, a]
+        for b in range(a):
+            gram[size, b] -= out[a] * gram[a, b]
+
+
+@kernel
+def ridge_weights(
+    item_indptr: np.ndarray,
+    item_users: np.ndarray,
+    num_users: int,
+    max_users: int,
+    penalty: float,
+    dropout: float,
+    first: int,
+    neighbours: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Regress each item's users on its neighbours' users: a local EASE.
+
+        out[j] = argmin_w |x_j - Σ_t w_t x_t|² + Σ_t (penalty + dropout · degree(t)) w_t²
+
+    Neighbours that say the same thing share one vote. Every item lists its users in the
+    same random order, so the first `max_users` of two hubs still overlap.
+    """
+    width = neighbours.shape[1]
+    gram = np.empty((width + 1, width + 1), np.float32)
+    scale = np.empty(width + 1, np.float32)
+    # Each user's columns so far, as a linked list.
+    head = np.full(num_users, -1, np.int32)
+    links = np.empty(((width + 1) * max_users, 3), np.int32)
+    for row in range(len(neighbours)):
+        size = 0
+        while size < width and neighbours[row, size] >= 0:
+            size += 1
+        count = 0
+        for a in range(size + 1):
+            item = neighbours[row, a] if a < size else first + row
+            start = item_indptr[item]
+            degree = item_indptr[item + 1] - start
+            scale[a] = np.sqrt(max(1.0, degree / max_users))
+            gram[a] = 0
+            for user in item_users[start : start + min(degree, max_users)]:
+                link = head[user]
+                links[count, 0], links[count, 1], links[count, 2] = link, a, user
+                head[user] = count
+                count += 1
+                while link >= 0:
+                    gram[a, links[link, 1]] += 1
+                    link = links[link, 0]
+            for b in range(a):
+                gram[a, b] *= scale[a] * scale[b]
+            gram[a, a] = degree * (1 + dropout) + penalty
+        for link in range(count):
+            head[links[link, 2]] = -1
+        _regress_last(gram, size, out[row])

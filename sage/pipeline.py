@@ -1,0 +1,204 @@
+"""The stages of a run, in order. Each writes a segment named by a hash of its inputs, and is skipped if that exists."""
+
+import inspect
+import json
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from sage.core.errors import JobError, StoreError, TrainingError
+from sage.core.files import Folder, checksum, fingerprint, redact
+from sage.core.job import Job
+from sage.core.plugins import load_class
+from sage.core.progress import Reporter
+from sage.core.protocols import Executor, LocalExecutor
+from sage.core.threads import using_threads
+from sage.evaluation.report import build_report, headline, loses_to_baseline, render_html
+from sage.nn.compute import choose_device, torch_threads
+from sage.store import versions
+from sage.store.graph import StoredGraph
+from sage.store.ingest import graph_segment, ingest
+from sage.store.segments import FORMAT, Segment
+from sage.tables.sources import Source
+from sage.tasks.base import Task
+from sage.tasks.fitting import Fitting
+from sage.tasks.registry import completed, task_class
+from sage.training.checkpoints import load_network
+from sage.training.network import choose_id_types
+
+# Settings that say where and how fast a job runs, but not what it learns.
+_NOT_LEARNED: dict[str, Any] = {
+    **dict.fromkeys(("output", "index", "graph"), True),
+    **{tables: {"__all__": {"path"}} for tables in ("nodes", "edges")},
+    "train": {"workers", "threads", "checkpoint_every", "device"},
+    "split": {"valid", "test"},
+}
+
+
+def _holdout_stamp(job: Job, part: str) -> Any:
+    """A fraction, or the state of a file."""
+    given = getattr(job.holdout, part)
+    if isinstance(given, float):
+        return given
+    source, edges = Source(given), job.edges[job.predicted]
+    next(
+        source.read([edges.source.column, edges.target.column])
+    )  # a mistake shows before training, not after
+    return source.stamp()
+
+
+class Run:
+    def __init__(self, job: Job, reporter: Reporter) -> None:
+        if job.output is None:
+            raise JobError("The job has no output. Add `output: runs/NAME`, or give --output.")
+        self.job, self.reporter, self.output = completed(job), reporter, Folder(job.output)
+        if not self.output.remote and Path(job.output).is_file():
+            raise JobError(f"output: {job.output} is a file. Name a folder.")
+        self.live = versions.live_version(self.output)
+        self.stamps = {part: _holdout_stamp(job, part) for part in ("valid", "test")}
+        self.described_job = json.loads(redact(self.job.model_dump_json(indent=1)))
+
+    def run(self, until: str | None = None, force: bool = False) -> None:
+        """`force` publishes even a model that loses to its baseline."""
+        with using_threads(self.job.train.threads):
+            graph = self._ingest()
+            if until != "ingest":
+                fitting = self._train(graph)
+                if until != "train":
+                    with torch_threads(1):  # from here on Sage's own threads divide the work
+                        self._publish(fitting, self._finish(fitting), force)
+        if self.reporter.stages:
+            self.reporter.summarise()
+
+    def _ingest(self) -> StoredGraph:
+        segment = graph_segment(self.job, self.output)
+        if segment.complete:
+            self.reporter.say("Skipping ingest: the tables have not changed.")
+        else:
+            with self.reporter.stage("ingest") as stage:
+                ingest(self.job, segment, LocalExecutor())
+                stage.count, stage.unit = (
+                    sum(it["count"] for it in segment.manifest["relations"].values()),
+                    "edges",
+                )
+        graph = StoredGraph(segment, self.job)
+        versions.note_ingested(self.output, {"graph": segment.name, "job": self.described_job})
+        counts = [f"{about['count']:,} {name} nodes" for name, about in graph.node_types.items()]
+        counts += [f"{about['count']:,} {name} edges" for name, about in graph.relations.items()]
+        self.reporter.say(f"Graph: {', '.join(counts)}.")
+        for name, about in graph.relations.items():
+            for reason, rows in about["dropped"].items():
+                self.reporter.say(f"Left out of {name}: {rows:,} rows that {reason}.")
+        for name, about in graph.node_types.items():
+            if about["listed"] is not None and about["listed"] < about["count"]:
+                self.reporter.say(
+                    f"{about['count'] - about['listed']:,} {name} ids of the edges are not in the {name} table, so they have no features."
+                )
+        return graph
+
+    def _executor(self, stack: ExitStack) -> Executor:
+        if self.job.train.workers == 1:
+            return LocalExecutor()
+        from sage.cluster.training import RayExecutor
+
+        return stack.enter_context(RayExecutor(self.job))
+
+    def _train(self, graph: StoredGraph) -> Fitting:
+        id_types, dropped = choose_id_types(graph)
+        for name in dropped:
+            self.reporter.say(
+                f"An id table for {name} would not fit in memory, so it learns from features and neighbours."
+            )
+        learned = self.job.model_dump(mode="json", exclude=_NOT_LEARNED)
+        code = [
+            checksum(Path(inspect.getfile(load_class(name, {}, "model")))) for name in self.job.own_classes
+        ]
+        name = fingerprint(
+            FORMAT, graph.segment.content_id, learned, id_types, graph.fractions, self.stamps["valid"], code
+        )
+        first = Segment(self.output, f"weights/{name}")
+        final = Segment(self.output, f"weights/{name}-refit") if any(graph.fractions) else first
+        fitting = Fitting(graph, id_types, first, final)
+        if final.complete:
+            self.reporter.say("Skipping training: the graph and the settings have not changed.")
+            return fitting
+        with self.reporter.stage("train") as stage, ExitStack() as stack:
+            self._executor(stack).train(fitting, self.reporter)
+            stage.count, stage.unit = sum(it.manifest["record"]["steps"] for it in {first, final}), "steps"
+        return fitting
+
+    def _trained(self, graph: StoredGraph, weights: Segment, view: str) -> Task:
+        network = load_network(graph, weights)
+        network.place(choose_device(self.job.train.device if self.job.train.workers == 1 else "cpu"))
+        return task_class(self.job)(graph, graph.view(view), network)
+
+    def _finish(self, fitting: Fitting) -> Segment:
+        graph, refitted = fitting.graph, fitting.final is not fitting.first
+        model = Segment(
+            self.output, f"models/{fingerprint(fitting.final.name, self.job.index, self.stamps['test'])}"
+        )
+        if model.complete:
+            return model
+        task, tuning, measured = self._trained(graph, fitting.first, "train"), {}, None
+        if not self.job.train.steps and task.can_validate and self.job.predicts_links:
+            with self.reporter.stage("tune"):
+                tuning = task.tune()
+
+        def measure(part: str, exported: Segment | None) -> dict[str, Any] | None:
+            with self.reporter.stage("evaluate"):
+                figures = task.measure(part, tuning, exported)
+            return figures and {"part": part, "model": "published" if exported else "before refit", **figures}
+
+        test_is_file = not isinstance(self.stamps["test"], float)
+        if refitted:
+            if not test_is_file:
+                measured = measure("test", None) or measure("valid", None)
+            task = self._trained(graph, fitting.final, "all")
+        task.export(tuning, model, self.reporter)
+        if test_is_file or not refitted:
+            measured = measure("test", model) or (None if refitted else measure("valid", model))
+        records = {"train": fitting.first, **({"refit": fitting.final} if refitted else {})}
+        training = {name: weights.manifest["record"] for name, weights in records.items()}
+        report = build_report(graph, task.metric, training, measured, model.about, self.reporter.timings())
+        with model.writing("report.json") as path:
+            path.write_text(json.dumps(report, indent=1, ensure_ascii=False), "utf-8")
+        with model.writing("report.html") as path:
+            path.write_text(render_html(report), "utf-8")
+        model.finish(model.about)
+        return model
+
+    def _publish(self, fitting: Fitting, model: Segment, force: bool) -> None:
+        report = json.loads(model.fetch("report.json").read_text("utf-8"))
+        self.reporter.console.print(*headline(report), sep="\n")
+        content = {"graph": fitting.graph.segment.name, "weights": fitting.final.name, "model": model.name}
+        if self.live and all(self.live[key] == value for key, value in content.items()):
+            self.reporter.say(f"Version {self.live['version']} of {self.output} is up to date.")
+            return
+        if loss := loses_to_baseline(report):
+            if self.live and not force:
+                raise TrainingError(
+                    f"The new model {loss}, so version {self.live['version']} stays live. "
+                    f"See {model.folder}/report.html, or publish it anyway with --force."
+                )
+            self.reporter.say(f"Warning: this model {loss}.")
+        space = fingerprint(fitting.final.content_id, model.manifest.get("blend", {}).get("amounts"))
+        version = versions.publish(
+            self.output, self.live, {**content, "space": space, "job": self.described_job}
+        )
+        for name in ("report.json", "report.html"):
+            self.output.write_text(name, model.fetch(name).read_text("utf-8"))
+        self.reporter.say(
+            f"Published version {version['version']} of {self.output}. Report: {self.output}/report.html"
+        )
+
+
+def run_job(job: Job, reporter: Reporter, until: str | None = None, force: bool = False) -> None:
+    if until not in (None, "ingest", "train"):
+        raise JobError(f"until: {until!r} is not a stage. Choose from: ingest, train.")
+    try:
+        Run(job, reporter).run(until, force)
+    except OSError as error:
+        raise StoreError(
+            f"Cannot use {redact(str(error.filename or job.output))} ({redact(str(error.strerror or error))}). Check the "
+            "path, its permissions and the free space. The published model is untouched."
+        ) from None

@@ -1,0 +1,105 @@
+"""One published version, opened lazily: a query on a known id loads neither weights nor torch."""
+
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sage.core.errors import StoreError
+from sage.core.files import Folder
+from sage.core.job import Job
+from sage.inference.states import Chunk, Rows, States
+from sage.store import versions
+from sage.store.graph import StoredGraph
+from sage.store.segments import Segment
+
+if TYPE_CHECKING:
+    from sage.query.additions import Request
+    from sage.training.network import Network
+
+
+def open_graph(output: Folder, version: dict[str, Any]) -> StoredGraph:
+    return StoredGraph(Segment(output, version["graph"]), Job.model_validate(version["job"]))
+
+
+class Published:
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.output = Folder(location)
+        try:
+            live = versions.live_version(self.output)
+        except OSError as error:
+            raise StoreError(
+                f"{self.output} cannot be read ({error}). Check the location and your access."
+            ) from None
+        if live is None:
+            raise StoreError(
+                f"{self.output} has no published model. Name the output of a finished `sage run`."
+            )
+        self.version, self.graph = live, open_graph(self.output, live)
+        self.job, self.segment = self.graph.job, Segment(self.output, live["model"])
+        self._states: dict[str, Rows] = {}
+
+    def state(self, name: str) -> Rows:
+        if name not in self._states:
+            self._states[name] = Rows(
+                self.segment.manifest["states"][name], self.segment.array(f"states/{name}")
+            )
+        return self._states[name]
+
+    @cached_property
+    def _network(self) -> "Network":
+        from sage.training.checkpoints import load_network
+
+        return load_network(self.graph, Segment(self.output, self.version["weights"]))
+
+    @cached_property
+    def _id_types(self) -> list[str]:
+        return list(Segment(self.output, self.version["weights"]).manifest["id_types"])
+
+    @cached_property
+    def _gates(self) -> np.ndarray:
+        return self.segment.array("gates")
+
+    def _inputs(self, chunk: Chunk, with_ids: bool) -> np.ndarray:
+        described = self.graph.node_types[chunk.node_type]
+        blank = (
+            not (described["dense_width"] or described["token_count"]) or not chunk.features().present.any()
+        )
+        if blank and chunk.positions.min() >= self.graph.num_nodes:
+            return np.zeros((len(chunk), self.job.model.dim or 0), np.float32)
+        from sage.inference.learned import node_inputs
+
+        return node_inputs(self.graph, self._network, chunk, with_ids)
+
+    def compute(self, request: "Request") -> States:
+        """The states of a request's nodes, at one hop a pass."""
+        from sage.inference.blend import Blend, amounts_from_json
+        from sage.inference.export import Embedder
+        from sage.inference.sweep import sweep_chunks
+
+        gates, blend = self._gates, self.segment.manifest.get("blend")
+        if request.edge_features:
+            from sage.inference.learned import edge_gates
+
+            gates = np.concatenate([gates[:-1], edge_gates(self._network, request.edge_features)])
+        embedder: Embedder
+        if blend:
+            context = {name: np.array(values) for name, values in blend["context"].items()}
+            embedder = Blend(
+                self.graph,
+                "all",
+                amounts_from_json(blend["amounts"]),
+                self._id_types,
+                self._inputs,
+                gates,
+                context,
+            )
+        else:
+            from sage.inference.learned import Layers
+
+            embedder = Layers(self.graph, "all", self._network, gates)
+        stored = {
+            name: self.state(name) for name in self.segment.manifest["states"]
+        } | embedder.given_states()
+        return sweep_chunks(request.chunks, request.shared, embedder.passes(False), stored)

@@ -1,0 +1,1 @@
+"""One module a task: its batches, loss, validation and export."""

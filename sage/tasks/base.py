@@ -1,0 +1,71 @@
+"""What a task provides."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from sage.core.adjacency import Adjacency
+from sage.core.progress import Reporter
+from sage.store.graph import StoredGraph
+from sage.store.segments import Segment
+from sage.training.feed import Feed
+from sage.training.network import Network
+from sage.training.workers import Workers
+
+
+class Task(ABC):
+    """A network and the view of the graph that it trains on, or was trained on."""
+
+    # Settings that neither the job nor its model names, by section.
+    defaults: ClassVar[dict[str, dict[str, Any]]]
+    metric: str
+
+    def __init__(self, graph: StoredGraph, view: str, network: Network) -> None:
+        self.graph, self.view, self.network, self.job = graph, view, network, graph.job
+
+    @property
+    def adjacency(self) -> Adjacency:
+        return self.graph.adjacency(self.view)
+
+    @cached_property
+    def feed(self) -> Feed:
+        return Feed(self.graph, self.adjacency, self.network)
+
+    @classmethod
+    @abstractmethod
+    def outputs(cls, graph: StoredGraph) -> int:
+        """The width of the encoder's last layer."""
+
+    @abstractmethod
+    def length(self) -> tuple[int, int]:
+        """The steps in an epoch, and the steps to train for if the job does not say."""
+
+    @property
+    @abstractmethod
+    def can_validate(self) -> bool: ...
+
+    @abstractmethod
+    def batch(self, step: int, workers: Workers) -> Any: ...
+
+    @abstractmethod
+    def loss(self, batch: Any) -> Tensor: ...
+
+    @abstractmethod
+    def validate(self) -> np.ndarray: ...
+
+    def tune(self) -> dict[str, Any]:
+        """Fit what is not trained to the validation data, and return it as JSON."""
+        return {}
+
+    @abstractmethod
+    def measure(
+        self, part: str, tuning: dict[str, Any], model: Segment | None = None
+    ) -> dict[str, Any] | None:
+        """The report's figures on `valid` or `test`, or None if that is empty. `model` holds an export to use."""
+
+    @abstractmethod
+    def export(self, tuning: dict[str, Any], model: Segment, reporter: Reporter) -> None:
+        """Write what queries need into the segment, and note its description in `model.about`."""

@@ -1,0 +1,80 @@
+"""What each training worker runs: once on the training split, and again on all edges if any were held out."""
+
+import math
+from dataclasses import dataclass
+
+from sage.core.progress import Reporter
+from sage.core.threads import using_threads
+from sage.nn.compute import choose_device
+from sage.store.graph import StoredGraph
+from sage.store.segments import Segment
+from sage.tasks.base import Task
+from sage.tasks.registry import task_class
+from sage.training.checkpoints import Checkpoints, save_tensors
+from sage.training.loop import Loop, Plan
+from sage.training.network import Network
+from sage.training.workers import Workers
+
+_VALIDATIONS = 10
+
+
+def first_plan(task: Task) -> Plan:
+    options = task.job.train
+    per_epoch, usual = task.length()
+    steps = options.steps or (options.epochs * per_epoch if options.epochs else usual)
+    every = 0
+    if not options.steps and task.can_validate:
+        # Ten times a run, or more often in a long one, but a validation should cost less than the steps before it.
+        every = max(math.ceil(min(steps / _VALIDATIONS, 10 * per_epoch + 100)), math.ceil(per_epoch / 2))
+    return Plan("train", steps, steps, every, options.warmup or 0.0)
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """`first` gets the weights that are tuned and measured, and `final` those that are published."""
+
+    graph: StoredGraph
+    id_types: list[str]
+    first: Segment
+    final: Segment
+
+    def __call__(self, reporter: Reporter) -> None:
+        workers = Workers.current()
+        with using_threads(self.graph.job.train.threads):
+            record = workers.from_first(self.first.manifest["record"] if self.first.complete else None)
+            if record is None:
+                task = self.task("train")
+                record = self._fit(task, first_plan(task), self.first, reporter)
+                del task
+            if self.final.name != self.first.name:
+                task = self.task("all")
+                scale = 1 if self.graph.job.train.steps else task.length()[0] / record["per_epoch"]
+                steps, stop = (math.ceil(record[key] * scale) for key in ("planned", "kept"))
+                self._fit(
+                    task,
+                    Plan("refit", steps, stop, 0, self.graph.job.train.warmup or 0.0),
+                    self.final,
+                    reporter,
+                )
+
+    def task(self, view: str) -> Task:
+        """A task with fresh weights."""
+        job, kind = self.graph.job, task_class(self.graph.job)
+        network = Network(self.graph, self.id_types, kind.outputs(self.graph))
+        network.make_tables(self.graph)
+        network.place(choose_device(job.train.device))
+        return kind(self.graph, self.graph.view(view), network)
+
+    def _fit(self, task: Task, plan: Plan, weights: Segment, reporter: Reporter) -> dict:
+        checkpoints, network, workers = (
+            Checkpoints(weights, self.graph.layout),
+            task.network,
+            Workers.current(),
+        )
+        record = Loop(task.job, task, plan, checkpoints, reporter).run()
+        record |= {"per_epoch": task.length()[0], "device": str(network.device), "workers": workers.count}
+        if workers.rank == 0:
+            about = {"id_types": network.id_types, "outputs": network.outputs, "record": record}
+            save_tensors(weights, network.tensors(), self.graph.layout, about)
+            checkpoints.clear()
+        return record

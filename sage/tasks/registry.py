@@ -1,0 +1,56 @@
+"""The tasks that a job can name, and the defaults that complete it."""
+
+from sage.core.errors import JobError
+from sage.core.job import Job
+from sage.core.plugins import load_class
+from sage.nn.history import HistoryEncoder
+from sage.nn.registry import encoder_class
+from sage.retrieval.index import check_factory
+from sage.sampling.registry import SAMPLERS, sampler_class
+from sage.tasks.base import Task
+
+TASKS = {
+    "recommend": "sage.tasks.links:LinkTask",
+    "embed": "sage.tasks.links:LinkTask",
+    "classify-nodes": "sage.tasks.classify:ClassifyNodes",
+}
+_COMMON = {
+    "model": {"dim": 128, "hidden": 128, "aggregator": "mean"},
+    "samplers": {"traverse": "edges", "neighbours": "weighted", "negatives": "degree"},
+    "train": {"weight_decay": 0.0, "warmup": 0.0, "table_learning_rate": 0.1, "hard_negatives": 0},
+}
+
+
+def task_class(job: Job) -> type[Task]:
+    found: type[Task] = load_class(job.task, TASKS, "task")
+    return found
+
+
+def completed(job: Job) -> Job:
+    """The job with every default filled in, and its classes known to load."""
+    encoder = encoder_class(job)
+    for defaults in (
+        encoder.defaults.get(job.task, {}),
+        encoder.defaults.get("*", {}),
+        task_class(job).defaults,
+        _COMMON,
+    ):
+        job = job.model_copy(
+            update={name: getattr(job, name).with_defaults(it) for name, it in defaults.items()}
+        )
+    for role in SAMPLERS:
+        sampler_class(job, role)
+    check_factory(job.index, job.model.dim or 0)
+    if encoder is HistoryEncoder and len(job.model.fanouts or []) > 1:
+        job = job.model_copy(
+            update={"model": job.model.model_copy(update={"fanouts": (job.model.fanouts or [])[:1]})}
+        )
+    if job.train.weak_margin and not job.edges[job.predicted].weight:
+        raise JobError(
+            f"train.weak_margin ranks edges by weight. Set edges.{job.predicted}.weight, or remove it."
+        )
+    if job.samplers.traverse == "item-pairs" and encoder is HistoryEncoder:
+        raise JobError(
+            "samplers.traverse: item-pairs needs a model that embeds items from neighbours, such as pinsage."
+        )
+    return job
