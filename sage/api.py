@@ -13,9 +13,7 @@ if TYPE_CHECKING:
 
 def find_own_modules(*folders: str) -> None:
     """Let a job's `module:Class` names be found in these folders and the current one."""
-    sys.path += [
-        folder for folder in (*folders, os.getcwd()) if folder not in sys.path and os.path.isdir(folder)
-    ]
+    sys.path += [folder for folder in (*folders, os.getcwd()) if folder not in sys.path and os.path.isdir(folder)]
 
 
 def load(location: str | os.PathLike[str]) -> "Model":

@@ -41,9 +41,7 @@ def _holdout_stamp(job: Job, part: str) -> Any:
     if isinstance(given, float):
         return given
     source, edges = Source(given), job.edges[job.predicted]
-    next(
-        source.read([edges.source.column, edges.target.column])
-    )  # a mistake shows before training, not after
+    next(source.read([edges.source.column, edges.target.column]))  # a mistake shows before training, not after
     return source.stamp()
 
 
@@ -110,9 +108,7 @@ class Run:
                 f"An id table for {name} would not fit in memory, so it learns from features and neighbours."
             )
         learned = self.job.model_dump(mode="json", exclude=_NOT_LEARNED)
-        code = [
-            checksum(Path(inspect.getfile(load_class(name, {}, "model")))) for name in self.job.own_classes
-        ]
+        code = [checksum(Path(inspect.getfile(load_class(name, {}, "model")))) for name in self.job.own_classes]
         name = fingerprint(
             FORMAT, graph.segment.content_id, learned, id_types, graph.fractions, self.stamps["valid"], code
         )
@@ -134,9 +130,7 @@ class Run:
 
     def _finish(self, fitting: Fitting) -> Segment:
         graph, refitted = fitting.graph, fitting.final is not fitting.first
-        model = Segment(
-            self.output, f"models/{fingerprint(fitting.final.name, self.job.index, self.stamps['test'])}"
-        )
+        model = Segment(self.output, f"models/{fingerprint(fitting.final.name, self.job.index, self.stamps['test'])}")
         if model.complete:
             return model
         task, tuning, measured = self._trained(graph, fitting.first, "train"), {}, None
@@ -182,14 +176,10 @@ class Run:
                 )
             self.reporter.say(f"Warning: this model {loss}.")
         space = fingerprint(fitting.final.content_id, model.manifest.get("blend", {}).get("amounts"))
-        version = versions.publish(
-            self.output, self.live, {**content, "space": space, "job": self.described_job}
-        )
+        version = versions.publish(self.output, self.live, {**content, "space": space, "job": self.described_job})
         for name in ("report.json", "report.html"):
             self.output.write_text(name, model.fetch(name).read_text("utf-8"))
-        self.reporter.say(
-            f"Published version {version['version']} of {self.output}. Report: {self.output}/report.html"
-        )
+        self.reporter.say(f"Published version {version['version']} of {self.output}. Report: {self.output}/report.html")
 
 
 def run_job(job: Job, reporter: Reporter, until: str | None = None, force: bool = False) -> None:

@@ -20,19 +20,13 @@ def print_table(columns: dict[str, list[Any]]) -> None:
         cells = [
             _cell(name),
             *(
-                f"{it:.4f}"
-                if name == "score"
-                else str(it)
-                if name == "id" and str(it).isprintable()
-                else _cell(it)
+                f"{it:.4f}" if name == "score" else str(it) if name == "id" and str(it).isprintable() else _cell(it)
                 for it in values
             ),
         ]
         width, numeric = max(map(cell_len, cells)), all(isinstance(it, int | float | None) for it in values)
         pads = [" " * (width - cell_len(cell)) for cell in cells]
-        rendered.append(
-            [pad + cell if numeric else cell + pad for pad, cell in zip(pads, cells, strict=True)]
-        )
+        rendered.append([pad + cell if numeric else cell + pad for pad, cell in zip(pads, cells, strict=True)])
     print("\n".join("  ".join(row).rstrip() for row in zip(*rendered, strict=True)))
 
 
@@ -42,17 +36,12 @@ def print_info(info: dict[str, Any]) -> None:
         "version": f"{info['version']} of {len(info['versions'])}, published {info['published']}",
         "model": f"{info['model']}, for {info['task']}, {info['width']} wide",
         "space id": info["space_id"],
-        **{
-            key: ", ".join(f"{count:,} {name}" for name, count in info[key].items())
-            for key in ("nodes", "edges")
-        },
+        **{key: ", ".join(f"{count:,} {name}" for name, count in info[key].items()) for key in ("nodes", "edges")},
     }
     for name, about in info["indexes"].items():
         effort = f" ({about['effort']})" if about["effort"] else ""
         lines[f"index {name}"] = f"{about['kind']}{effort}, recall@{about['recall_at']} {about['recall']:.3f}"
     for method, figures in (info["metrics"] or {}).items():
-        lines[f"{info['measured_on']}: {method}"] = ", ".join(
-            f"{key} {it['mean']:.4f}" for key, it in figures.items()
-        )
+        lines[f"{info['measured_on']}: {method}"] = ", ".join(f"{key} {it['mean']:.4f}" for key, it in figures.items())
     width = max(map(len, lines))
     print("\n".join(f"{key:{width}}  {value}" for key, value in lines.items()))

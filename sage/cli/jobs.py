@@ -9,9 +9,7 @@ from typer import Argument, Option
 from sage.core.errors import JobError
 
 Output = Annotated[str | None, Option(metavar="URL", help="Where the run's files go.")]
-Settings = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of the job.")
-]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of the job.")]
 Until = Annotated[str | None, Option(metavar="STAGE", help="Stop after `ingest` or `train`.")]
 Force = Annotated[bool, Option("--force", help="Publish even a model that loses to popularity.")]
 JobFile = Annotated[list[str] | None, Argument(metavar="[JOB]", help="A job file.", show_default=False)]
@@ -38,12 +36,8 @@ def _draft(flags: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     from sage.core.jobfile import anchor, load_job, override
     from sage.tables.drafting import draft_job
 
-    if missing := [
-        name for name in ("edges", "source", "target", "output") if not {**flags, **overrides}.get(name)
-    ]:
-        raise JobError(
-            f"Give a job file, or --edges, --source, --target and --output. --{missing[0]} is missing."
-        )
+    if missing := [name for name in ("edges", "source", "target", "output") if not {**flags, **overrides}.get(name)]:
+        raise JobError(f"Give a job file, or --edges, --source, --target and --output. --{missing[0]} is missing.")
     settings, notes = draft_job(**flags, item_id=overrides.get("nodes.item.id"))
     override(settings, overrides)
     anchor(settings, ".")
@@ -86,17 +80,13 @@ def run(
         "items": items,
     }
     if path and any(flags.values()):
-        raise JobError(
-            "Give a job file or --edges and its flags, not both. To change a job file's keys, use --set."
-        )
+        raise JobError("Give a job file or --edges and its flags, not both. To change a job file's keys, use --set.")
     chosen, overrides = (path, overrides) if path else (_draft(flags, overrides), {})
     api.run(chosen, overrides=overrides, until=until, force=force)  # type: ignore[arg-type]
 
 
 def submit(
-    address: Annotated[
-        str, Option(metavar="URL", help="The cluster's dashboard, such as http://127.0.0.1:8265.")
-    ],
+    address: Annotated[str, Option(metavar="URL", help="The cluster's dashboard, such as http://127.0.0.1:8265.")],
     job: JobFile = None,
     output: Output = None,
     settings: Settings = None,

@@ -25,12 +25,8 @@ NoRerank = Annotated[bool, Option("--no-rerank", help="Rank by the vectors alone
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 ToFile = Annotated[str | None, Option(metavar="FILE", help="Write a .parquet, .csv or .json file.")]
 ToFolder = Annotated[str, Option(metavar="URL", help="Write URL/<node type>/*.parquet.")]
-Space = Annotated[
-    str, Option(metavar="NAME", help="`similar` (cosine), or `query` or `candidate` (inner product).")
-]
-Edges = Annotated[
-    list[str] | None, Option(metavar="[RELATION=]FILE", help="Edges to add to the stored ones.")
-]
+Space = Annotated[str, Option(metavar="NAME", help="`similar` (cosine), or `query` or `candidate` (inner product).")]
+Edges = Annotated[list[str] | None, Option(metavar="[RELATION=]FILE", help="Edges to add to the stored ones.")]
 Address = Annotated[str | None, Option(metavar="URL", help="Run on the Ray cluster with this dashboard.")]
 
 
@@ -74,21 +70,15 @@ def _on_cluster(address: str, command: str, out: str, to: str, *flags: str) -> N
     from sage.cluster.jobs import submit_command
     from sage.core.files import absolute
 
-    raise typer.Exit(
-        submit_command([command, absolute(out), "--to", absolute(to), *flags], _load(out).job, address)
-    )
+    raise typer.Exit(submit_command([command, absolute(out), "--to", absolute(to), *flags], _load(out).job, address))
 
 
 def recommend(
     out: Out,
     more: Annotated[list[str] | None, Argument(metavar="[ID]...", hidden=True)] = None,
     ids: Annotated[list[str] | None, Option("--for", metavar="ID", help="Known users.")] = None,
-    history: Annotated[
-        list[str] | None, Option(metavar="ID", help="The items of one user never seen.")
-    ] = None,
-    histories: Annotated[
-        list[str] | None, Option(metavar="[RELATION=]FILE", help="The edges of many.")
-    ] = None,
+    history: Annotated[list[str] | None, Option(metavar="ID", help="The items of one user never seen.")] = None,
+    histories: Annotated[list[str] | None, Option(metavar="[RELATION=]FILE", help="The edges of many.")] = None,
     everyone: Annotated[bool, Option("--all", help="Every known user.")] = False,
     k: K = 10,
     where: Where = None,
@@ -112,9 +102,7 @@ def recommend(
     }
     options = {"where": where, "exclude": exclude, "only": only, "exact": exact, "rerank": not no_rerank}
     _show(
-        _load(out).recommendations(
-            **{key: it or None for key, it in whom.items()}, all=everyone, k=k, **options
-        ),
+        _load(out).recommendations(**{key: it or None for key, it in whom.items()}, all=everyone, k=k, **options),
         as_json,
         to,
     )  # type: ignore[arg-type]
@@ -123,9 +111,7 @@ def recommend(
 def similar(
     out: Out,
     ids: Annotated[list[str], Argument(metavar="ID...", help="The nodes to find neighbours of.")],
-    node_type: Annotated[
-        str | None, Option("--type", metavar="TYPE", help="Their type, if not the items'.")
-    ] = None,
+    node_type: Annotated[str | None, Option("--type", metavar="TYPE", help="Their type, if not the items'.")] = None,
     k: K = 10,
     where: Where = None,
     exclude: Exclude = None,
@@ -174,9 +160,7 @@ def embed(
 
 def predict(
     out: Out,
-    file: Annotated[
-        str | None, Argument(metavar="[FILE]", help="Nodes to label, new or not. Default: all.")
-    ] = None,
+    file: Annotated[str | None, Argument(metavar="[FILE]", help="Nodes to label, new or not. Default: all.")] = None,
     edges: Edges = None,
     as_json: Json = False,
     to: ToFile = None,

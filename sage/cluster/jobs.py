@@ -26,9 +26,7 @@ def _copy_own_code(job: Job, folder: Path) -> None:
     for name in job.own_classes:
         spec = importlib.util.find_spec(name.partition(":")[0].partition(".")[0])
         if spec is None:
-            raise JobError(
-                f"Cannot find {name!r}. Put its module beside the job file or in the current folder."
-            )
+            raise JobError(f"Cannot find {name!r}. Put its module beside the job file or in the current folder.")
         if spec.name == "sage":
             continue
         for package in spec.submodule_search_locations or []:
@@ -84,12 +82,8 @@ def submit_command(arguments: list[str], job: Job, address: str, files: dict[str
             job_id = client.submit_job(entrypoint=entrypoint, runtime_env={"working_dir": folder})
         except Exception as error:  # Ray's client raises many kinds
             reason = " ".join(redact(str(error)).split())[:300]
-            raise JobError(
-                f"--address {redact(address)}: {reason} Check the address, and RAY_AUTH_TOKEN."
-            ) from None
-    print(
-        f"Submitted job {job_id}. Ctrl-C leaves it running; `ray job stop {job_id}` ends it.", file=sys.stderr
-    )
+            raise JobError(f"--address {redact(address)}: {reason} Check the address, and RAY_AUTH_TOKEN.") from None
+    print(f"Submitted job {job_id}. Ctrl-C leaves it running; `ray job stop {job_id}` ends it.", file=sys.stderr)
     return _follow(client, job_id)
 
 

@@ -46,9 +46,7 @@ def _work(config: dict[str, Any]) -> None:
     sys.path += [folder for folder in config["path"] if folder not in sys.path]
     os.environ.update(config["environment"])
     queue = config["queue"]
-    reporter = (
-        _RemoteReporter(queue) if ray.train.get_context().get_world_rank() == 0 else Reporter(quiet=True)
-    )
+    reporter = _RemoteReporter(queue) if ray.train.get_context().get_world_rank() == 0 else Reporter(quiet=True)
     try:
         with using_threads(config["threads"]):
             pickle.loads(config["function"])(reporter)  # only now can the user's modules be found
@@ -75,10 +73,7 @@ def _loopback_config(folder: Path, backend: str) -> Any:
         def on_start(self, group: Any, config: Any) -> None:
             path, count = str(folder / uuid.uuid4().hex), len(group)
             ray.get(
-                [
-                    group.execute_single_async(rank, _join_by_file, path, backend, rank, count)
-                    for rank in range(count)
-                ]
+                [group.execute_single_async(rank, _join_by_file, path, backend, rank, count) for rank in range(count)]
             )
 
     @dataclass
@@ -111,9 +106,7 @@ class RayExecutor(LocalExecutor):
             gpus = sum(int(host.get("GPU", 0)) for host in hosts)
             on_gpu = options.device == "cuda" or (options.device == "auto" and gpus >= options.workers)
             for cpus in range(options.threads or int(max(host.get("CPU", 0) for host in hosts)), 0, -1):
-                fitting = (
-                    min(host.get("CPU", 0) // cpus, host.get("GPU", 0) if on_gpu else 1e9) for host in hosts
-                )
+                fitting = (min(host.get("CPU", 0) // cpus, host.get("GPU", 0) if on_gpu else 1e9) for host in hosts)
                 if sum(fitting) >= options.workers:
                     return {"CPU": cpus, "GPU": int(on_gpu)}
             if time.monotonic() >= deadline:
@@ -157,8 +150,7 @@ class RayExecutor(LocalExecutor):
             TorchTrainer(
                 _work,
                 train_loop_config=config,
-                torch_config=self._folder
-                and _loopback_config(self._folder, "nccl" if resources["GPU"] else "gloo"),
+                torch_config=self._folder and _loopback_config(self._folder, "nccl" if resources["GPU"] else "gloo"),
                 scaling_config=ScalingConfig(
                     num_workers=workers, use_gpu=bool(resources["GPU"]), resources_per_worker=resources
                 ),

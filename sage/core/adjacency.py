@@ -1,6 +1,7 @@
 """Neighbour lists in compressed sparse row form."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -70,4 +71,4 @@ class Adjacency:
         marks = np.arange(self.indptr[start], self.indptr[stop], edges)
         cuts = np.searchsorted(self.indptr, marks).clip(start, stop)
         bounds = sorted({*cuts.tolist(), *range(start, stop, edges), stop})
-        return list(zip(bounds[:-1], bounds[1:], strict=True))
+        return list(pairwise(bounds))

@@ -81,9 +81,7 @@ def to_device(value: Value, device: Any) -> Value:
         if device.type == "cuda":
             moved = moved.pin_memory().to(device, non_blocking=True)
     elif is_dataclass(value) and not isinstance(value, type):
-        moved = replace(
-            value, **{it.name: to_device(getattr(value, it.name), device) for it in fields(value)}
-        )
+        moved = replace(value, **{it.name: to_device(getattr(value, it.name), device) for it in fields(value)})
     elif isinstance(value, list):
         moved = [to_device(inner, device) for inner in value]
     elif isinstance(value, dict):

@@ -77,8 +77,8 @@ class Section(BaseModel):
 
 class Feature(Section):
     kind: Literal["number", "category", "tags", "vector", "text"]
-    separator: str = Field("|", min_length=1, description="Splits `tags` that are held in one string.")
-    encoder: str | None = Field(None, description="A sentence-transformers model or folder, for `text`.")
+    separator: str = Field(default="|", min_length=1, description="Splits `tags` that are held in one string.")
+    encoder: str | None = Field(default=None, description="A sentence-transformers model or folder, for `text`.")
 
 
 Features = dict[
@@ -89,11 +89,11 @@ Features = dict[
 
 class Nodes(Section):
     path: Source = Field(description="File, folder or glob; Parquet or CSV; any fsspec URL.")
-    id: str = Field("id", description="The column of ids.")
-    features: Features = Field({}, description="Columns that the model reads, each with its kind.")
-    keep: list[str] = Field([], description="Columns shown in results and usable in `where`.")
-    label: str | None = Field(None, description="The class column, for `classify-nodes`.")
-    split: str | None = Field(None, description="A column of train, valid and test, for `classify-nodes`.")
+    id: str = Field(default="id", description="The column of ids.")
+    features: Features = Field(default={}, description="Columns that the model reads, each with its kind.")
+    keep: list[str] = Field(default=[], description="Columns shown in results and usable in `where`.")
+    label: str | None = Field(default=None, description="The class column, for `classify-nodes`.")
+    split: str | None = Field(default=None, description="A column of train, valid and test, for `classify-nodes`.")
 
     @property
     def columns(self) -> list[str]:
@@ -110,113 +110,103 @@ class Edges(Section):
     path: Source = Field(description="File, folder or glob; Parquet or CSV; any fsspec URL.")
     source: End
     target: End
-    time: str | None = Field(None, description="A column of numbers, dates or timestamps.")
-    time_format: str | None = Field(None, description="A strptime format, for dates that could be misread.")
-    weight: str | None = Field(None, description="Weighs sampling, pooling and the loss; 0 drops the edge.")
-    where: str | None = Field(None, description="A SQL condition that rows must meet.")
-    features: Features = Field({}, description="Columns that gate each edge's message.")
-    directed: bool = Field(False, description="Pass messages only from source to target.")
-    missing_ids: Literal["error", "skip"] = Field("error", description="What to do with a row without an id.")
+    time: str | None = Field(default=None, description="A column of numbers, dates or timestamps.")
+    time_format: str | None = Field(default=None, description="A strptime format, for dates that could be misread.")
+    weight: str | None = Field(default=None, description="Weighs sampling, pooling and the loss; 0 drops the edge.")
+    where: str | None = Field(default=None, description="A SQL condition that rows must meet.")
+    features: Features = Field(default={}, description="Columns that gate each edge's message.")
+    directed: bool = Field(default=False, description="Pass messages only from source to target.")
+    missing_ids: Literal["error", "skip"] = Field(default="error", description="What to do with a row without an id.")
 
 
 class Split(Section):
-    by: Literal["time", "random"] | None = Field(
-        None, description="Default: `time` if there is a time column."
-    )
+    by: Literal["time", "random"] | None = Field(default=None, description="Default: `time` if there is a time column.")
     valid: Holdout = Field(
-        None, description="A fraction or a path. Default: 0.05, or 0.1 with no test fraction."
+        default=None, description="A fraction or a path. Default: 0.05, or 0.1 with no test fraction."
     )
-    test: Holdout = Field(None, description="A fraction or a path. Default: 0.1, or 0 if `valid` is a path.")
+    test: Holdout = Field(default=None, description="A fraction or a path. Default: 0.1, or 0 if `valid` is a path.")
 
 
 class Walks(Section):
-    count: PositiveInt = Field(50, description="Walks from each node.")
-    length: PositiveInt = Field(2, description="Most visits that one walk counts.")
-    restart: Fraction = Field(0.5, description="Chance that a walk ends after each visit.")
+    count: PositiveInt = Field(default=50, description="Walks from each node.")
+    length: PositiveInt = Field(default=2, description="Most visits that one walk counts.")
+    restart: Fraction = Field(default=0.5, description="Chance that a walk ends after each visit.")
 
 
 class ModelOptions(Section):
-    name: str = Field("sage", description="`sage`, `graphsage`, `pinsage` or `package.module:Class`.")
-    dim: PositiveInt | None = Field(None, description="Width of the vectors.")
-    hidden: PositiveInt | None = Field(None, description="Width of the inner layers.")
+    name: str = Field(default="sage", description="`sage`, `graphsage`, `pinsage` or `package.module:Class`.")
+    dim: PositiveInt | None = Field(default=None, description="Width of the vectors.")
+    hidden: PositiveInt | None = Field(default=None, description="Width of the inner layers.")
     fanouts: list[PositiveInt] | None = Field(
-        None, min_length=1, description="Neighbours sampled at each hop, from the seeds outward."
+        default=None, min_length=1, description="Neighbours sampled at each hop, from the seeds outward."
     )
-    aggregator: Literal["mean", "pool", "lstm", "gcn"] | None = Field(None, description="For `graphsage`.")
+    aggregator: Literal["mean", "pool", "lstm", "gcn"] | None = Field(default=None, description="For `graphsage`.")
     ids: Literal["auto"] | bool | list[str] = Field(
-        "auto", description="Which node types get a learned input for each id."
+        default="auto", description="Which node types get a learned input for each id."
     )
-    dropout: Fraction | None = Field(
-        None, description="Share of inputs and hidden units dropped in training."
-    )
-    options: dict[str, Any] = Field({}, description="Settings for a class of your own.")
+    dropout: Fraction | None = Field(default=None, description="Share of inputs and hidden units dropped in training.")
+    options: dict[str, Any] = Field(default={}, description="Settings for a class of your own.")
 
 
 class Samplers(Section):
-    traverse: str | None = Field(None, description="`histories`, `edges`, `item-pairs` or a class.")
-    neighbours: str | None = Field(None, description="`uniform`, `weighted`, `walks` or a class.")
-    negatives: str | None = Field(None, description="`degree`, `uniform`, `in-batch` or a class.")
-    temporal: bool = Field(False, description="In training, see no edge later than the one being predicted.")
+    traverse: str | None = Field(default=None, description="`histories`, `edges`, `item-pairs` or a class.")
+    neighbours: str | None = Field(default=None, description="`uniform`, `weighted`, `walks` or a class.")
+    negatives: str | None = Field(default=None, description="`degree`, `uniform`, `in-batch` or a class.")
+    temporal: bool = Field(default=False, description="In training, see no edge later than the one being predicted.")
     walks: Walks = Walks()
 
 
 class Train(Section):
-    workers: PositiveInt = Field(1, description="One trains in-process; more train under Ray.")
-    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="`auto` takes a GPU if there is one.")
+    workers: PositiveInt = Field(default=1, description="One trains in-process; more train under Ray.")
+    device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description="`auto` takes a GPU if there is one.")
     threads: PositiveInt | None = Field(
-        None, description="Threads for each worker. Default: its share of cores."
+        default=None, description="Threads for each worker. Default: its share of cores."
     )
     precision: Literal["auto", "fp32", "bf16"] = Field(
-        "auto", description="Of matrix products in training. `auto` is bf16 where the hardware has it."
+        default="auto", description="Of matrix products in training. `auto` is bf16 where the hardware has it."
     )
-    epochs: PositiveInt | None = Field(None, description="The most passes over the training examples.")
-    steps: PositiveInt | None = Field(
-        None, description="Exactly so many steps, with no early stop or tuning."
-    )
-    batch_size: PositiveInt | None = Field(None, description="Examples in a step, over all workers.")
-    learning_rate: PositiveFloat | None = Field(None, description="For the dense weights.")
-    table_learning_rate: PositiveFloat | None = Field(None, description="For id and token tables.")
-    weight_decay: NonNegativeFloat | None = Field(None, description="L2 penalty on the dense weights.")
-    warmup: Fraction | None = Field(None, description="Share of the steps over which learning rates rise.")
-    patience: PositiveInt | None = Field(None, description="Validations without a gain before stopping.")
-    loss: Literal["softmax", "margin", "logistic"] | None = Field(None, description="For link tasks.")
-    temperature: PositiveFloat | None = Field(
-        None, description="Divides cosines in `softmax` and `logistic`."
-    )
-    margin: PositiveFloat = Field(0.2, description="By how much `margin` ranks an edge above a negative.")
+    epochs: PositiveInt | None = Field(default=None, description="The most passes over the training examples.")
+    steps: PositiveInt | None = Field(default=None, description="Exactly so many steps, with no early stop or tuning.")
+    batch_size: PositiveInt | None = Field(default=None, description="Examples in a step, over all workers.")
+    learning_rate: PositiveFloat | None = Field(default=None, description="For the dense weights.")
+    table_learning_rate: PositiveFloat | None = Field(default=None, description="For id and token tables.")
+    weight_decay: NonNegativeFloat | None = Field(default=None, description="L2 penalty on the dense weights.")
+    warmup: Fraction | None = Field(default=None, description="Share of the steps over which learning rates rise.")
+    patience: PositiveInt | None = Field(default=None, description="Validations without a gain before stopping.")
+    loss: Literal["softmax", "margin", "logistic"] | None = Field(default=None, description="For link tasks.")
+    temperature: PositiveFloat | None = Field(default=None, description="Divides cosines in `softmax` and `logistic`.")
+    margin: PositiveFloat = Field(default=0.2, description="By how much `margin` ranks an edge above a negative.")
     weak_margin: NonNegativeFloat = Field(
-        0, description="If above 0, a second hinge ranks a node's heavier edges above its lighter ones."
+        default=0, description="If above 0, a second hinge ranks a node's heavier edges above its lighter ones."
     )
-    negatives: PositiveInt | None = Field(None, description="Negatives that a step's examples share.")
+    negatives: PositiveInt | None = Field(default=None, description="Negatives that a step's examples share.")
     hard_negatives: NonNegativeInt | None = Field(
-        None, description="Most hard negatives for an example; epoch n uses n - 1."
+        default=None, description="Most hard negatives for an example; epoch n uses n - 1."
     )
     hard_ranks: tuple[NonNegativeInt, PositiveInt] = Field(
-        (2000, 5000), description="The personalised PageRank ranks that hard negatives come from."
+        default=(2000, 5000), description="The personalised PageRank ranks that hard negatives come from."
     )
-    checkpoint_every: PositiveInt | None = Field(None, description="In steps. Default: once a minute.")
+    checkpoint_every: PositiveInt | None = Field(default=None, description="In steps. Default: once a minute.")
 
 
 class GraphOptions(Section):
     partitions: Literal["auto"] | Annotated[int, Field(ge=1, le=1024)] = Field(
-        "auto", description="Parquet files for each node type's edges. It changes no result."
+        default="auto", description="Parquet files for each node type's edges. It changes no result."
     )
-    placement: Literal["auto", "replicated"] = Field(
-        "auto", description="Every machine maps the whole cache."
-    )
-    memory: ByteSize | None = Field(None, description="The budget for `ids: auto`. Default: the machine's.")
+    placement: Literal["auto", "replicated"] = Field(default="auto", description="Every machine maps the whole cache.")
+    memory: ByteSize | None = Field(default=None, description="The budget for `ids: auto`. Default: the machine's.")
 
 
 class Job(Section):
     """Everything that `sage run` needs."""
 
     task: Literal["recommend", "embed", "classify-nodes"] = "recommend"
-    output: Annotated[str, BeforeValidator(as_source)] | None = Field(None, description="A folder or URL.")
-    seed: int = Field(0, description="The same data, job and seed give the same result.")
+    output: Annotated[str, BeforeValidator(as_source)] | None = Field(default=None, description="A folder or URL.")
+    seed: int = Field(default=0, description="The same data, job and seed give the same result.")
     nodes: dict[Name, Nodes] = {}
     edges: dict[Name, Edges] = Field(min_length=1)
-    predict: str | None = Field(None, description="The relation to predict. Default: the first.")
-    exclude_seen: bool = Field(True, description="Never recommend what a user already has.")
+    predict: str | None = Field(default=None, description="The relation to predict. Default: the first.")
+    exclude_seen: bool = Field(default=True, description="Never recommend what a user already has.")
     split: Split | None = None
     model: Annotated[
         ModelOptions, BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
@@ -224,7 +214,7 @@ class Job(Section):
     samplers: Samplers = Samplers()
     train: Train = Train()
     graph: GraphOptions = GraphOptions()
-    index: str = Field("auto", description="`auto`, `none` or a FAISS factory string.")
+    index: str = Field(default="auto", description="`auto`, `none` or a FAISS factory string.")
 
     @property
     def predicted(self) -> str:
@@ -281,18 +271,14 @@ class Job(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.predicted not in self.edges:
-            raise ValueError(
-                f"predict: no relation {self.predicted!r}. {suggest(self.predicted, self.edges)}"
-            )
+            raise ValueError(f"predict: no relation {self.predicted!r}. {suggest(self.predicted, self.edges)}")
         linked = list({end.type: 0 for edges in self.edges.values() for end in (edges.source, edges.target)})
         for name in [*self.nodes, *(self.model.ids if isinstance(self.model.ids, list) else [])]:
             if name not in linked:
                 raise ValueError(f"no relation has the node type {name!r}. {suggest(name, linked)}")
         for name, nodes in self.nodes.items():
             if taken := {"query", "rank", "id", "score"}.intersection(nodes.keep) - {nodes.id}:
-                raise ValueError(
-                    f"nodes.{name}.keep: results have their own {taken.pop()!r}; rename the column"
-                )
+                raise ValueError(f"nodes.{name}.keep: results have their own {taken.pop()!r}; rename the column")
             if nodes.label in nodes.features:
                 raise ValueError(f"nodes.{name}.features: remove {nodes.label!r}, which is the label")
         if not self.predicts_links and sum(bool(nodes.label) for nodes in self.nodes.values()) != 1:

@@ -100,9 +100,7 @@ def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None) -> J
             reason = getattr(error, "strerror", None) or error
             raise JobError(f"{place}: cannot read the job file ({reason}). Name a UTF-8 YAML file.") from None
         if not isinstance(settings, dict):
-            raise JobError(
-                f"{place}: not a job file, which has keys such as `edges`. For a table use --edges."
-            )
+            raise JobError(f"{place}: not a job file, which has keys such as `edges`. For a table use --edges.")
     anchor(settings, job_folder(source))
     override(settings, overrides or {})
     anchor(settings, ".")

@@ -45,9 +45,7 @@ def item_knn(graph: Covisits, histories: Adjacency, barred: Ragged, k: int) -> n
     return top
 
 
-def als(
-    targets: Adjacency, items: int, users: np.ndarray, barred: Ragged, k: int, seed: int
-) -> np.ndarray | None:
+def als(targets: Adjacency, items: int, users: np.ndarray, barred: Ragged, k: int, seed: int) -> np.ndarray | None:
     """None if `implicit` is not installed or the graph is large. `users` are rows of `targets`."""
     if find_spec("implicit") is None or len(targets.indices) > ALS_UP_TO_EDGES:
         return None

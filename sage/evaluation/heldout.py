@@ -93,9 +93,7 @@ def held_out(graph: StoredGraph, name: str, most: int) -> HeldOut | None:
         pairs = np.unique(owners * (int(items.max()) + 1) + items, return_inverse=True)[1]
         strengths = np.sqrt(np.bincount(pairs, weights) / np.bincount(pairs))
         strengths /= strengths.mean()
-    held = HeldOut(
-        np.where(rows < len(graph.queries), rows + graph.queries.start, -1), truth, strengths, view
-    )
+    held = HeldOut(np.where(rows < len(graph.queries), rows + graph.queries.start, -1), truth, strengths, view)
     held = held.take(np.argsort(uniform(rows, derive(job.seed, "users")))[: 2 * most])
     # What can never be recommended is no fair target.
     fair = (
@@ -107,11 +105,7 @@ def held_out(graph: StoredGraph, name: str, most: int) -> HeldOut | None:
     seen = seen.filter((held.users >= 0)[seen.owners] & job.exclude_seen)
     held = held.only(
         fair
-        & ~Ragged(seen.indptr, seen.indices - graph.candidates.start).contains(
-            held.truth.owners, held.truth.values
-        )
+        & ~Ragged(seen.indptr, seen.indices - graph.candidates.start).contains(held.truth.owners, held.truth.values)
     )
     chosen = held.first(most)
-    return (
-        HeldOut(chosen.users, chosen.truth, chosen.strengths, view, len(held) > most) if len(held) else None
-    )
+    return HeldOut(chosen.users, chosen.truth, chosen.strengths, view, len(held) > most) if len(held) else None

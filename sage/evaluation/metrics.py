@@ -30,8 +30,6 @@ def summary(values: np.ndarray) -> dict[str, float]:
 
 def classification_metrics(predicted: np.ndarray, actual: np.ndarray, classes: int) -> dict[str, Any]:
     right = predicted == actual
-    hits, guessed, present = (
-        np.bincount(labels, minlength=classes) for labels in (actual[right], predicted, actual)
-    )
+    hits, guessed, present = (np.bincount(labels, minlength=classes) for labels in (actual[right], predicted, actual))
     f1 = 2 * hits[present > 0] / (guessed + present)[present > 0]
     return {"accuracy": summary(right.astype(float)), "macro_f1": {"mean": float(f1.mean())}}

@@ -66,9 +66,7 @@ def _examples(graph: StoredGraph, held: HeldOut, queries: Queries, top: np.ndarr
             "query": graph.ids(job.query_type)[held.users[row] - graph.queries.start].as_py(),
             "history": [title(item) for item in queries.histories.rows(row, row + 1).indices[::-1][:5]],
             "recommended": [
-                {"title": title(item), "hit": bool(item in held.truth[row])}
-                for item in top[row, :10]
-                if item >= 0
+                {"title": title(item), "hit": bool(item in held.truth[row])} for item in top[row, :10] if item >= 0
             ],
         }
         for row in np.flatnonzero(queries.histories.degrees)[:_EXAMPLES]
@@ -99,9 +97,7 @@ def measure_ranking(
         truth = held.truth.filter(keep)
         if len(rows := np.flatnonzero(truth.lengths)):
             metrics = {method: ranking_metrics(top[rows], truth.take(rows)) for method, top in tops.items()}
-            methods = {
-                method: {key: summary(values) for key, values in it.items()} for method, it in metrics.items()
-            }
+            methods = {method: {key: summary(values) for key, values in it.items()} for method, it in metrics.items()}
             measured[name] = {"users": len(rows), "edges": int(keep.sum()), "methods": methods}
     unseen = len(degrees) - queries.barred(graph.job.exclude_seen).lengths
     return {

@@ -56,11 +56,7 @@ def what_was_measured(report: dict[str, Any]) -> str:
         if "nodes" in everyone
         else f"{'a sample of ' * measured['sampled']}{everyone['users']:,} users"
     )
-    which = (
-        "The published model"
-        if measured["model"] == "published"
-        else "The model before its refit on all the data"
-    )
+    which = "The published model" if measured["model"] == "published" else "The model before its refit on all the data"
     split = "test split" if measured["part"] == "test" else "validation split, which also tuned it"
     return f"{which}, on the {split} ({who}):"
 
@@ -86,9 +82,7 @@ def loses_to_baseline(report: dict[str, Any]) -> str | None:
     """How the model loses to popularity, or to guessing the commonest class; None if it does not."""
     methods = report["evaluation"]["slices"]["all"]["methods"] if report["evaluation"] else {}
     for baseline, key in (("popularity", "recall"), ("commonest class", "accuracy")):
-        if baseline in methods and (own := methods["model"][key]["mean"]) < (
-            other := methods[baseline][key]["mean"]
-        ):
+        if baseline in methods and (own := methods["model"][key]["mean"]) < (other := methods[baseline][key]["mean"]):
             return f"loses to {baseline} ({key} {own:.4f} against {other:.4f})"
     return None
 

@@ -78,15 +78,10 @@ def history_states(amounts: Amounts, parts: dict[str, Array], level: Array, math
 
 
 def candidate_vectors(amounts: Amounts, parts: dict[str, Array], level: Array, maths: Maths) -> Array:
-    return (
-        maths.unit(_role(amounts["candidate"], parts, level))
-        * maths.exp(0.4 * amounts["length"] * level)[:, None]
-    )
+    return maths.unit(_role(amounts["candidate"], parts, level)) * maths.exp(0.4 * amounts["length"] * level)[:, None]
 
 
-def query_vectors(
-    amounts: Amounts, parts: dict[str, Array], level: Array, pooled: Array, maths: Maths
-) -> Array:
+def query_vectors(amounts: Amounts, parts: dict[str, Array], level: Array, pooled: Array, maths: Maths) -> Array:
     total = pooled + _role(amounts["query"], parts, level) if parts else pooled
     return maths.unit(total) * maths.exp(amounts["log_scale"])
 
@@ -146,9 +141,7 @@ class Blend:
         for name, about in self.graph.relations.items():
             if predicted in (None, name == self.job.predicted):
                 found |= {
-                    about[near]
-                    for near, far in (("source", "target"), ("target", "source"))
-                    if about[far] in types
+                    about[near] for near, far in (("source", "target"), ("target", "source")) if about[far] in types
                 }
         return [name for name in self.graph.node_types if name in found]
 
@@ -189,11 +182,7 @@ class Blend:
         if lists.relations is not None:
             lists = lists.filter(np.isin(lists.relations, self.graph.predicted_codes(at_source=False)))
         degrees, clock = lists.degrees, Clock(self.context["knots"])
-        recent = (
-            np.log(clock.recent_counts(lists) + 0.3)
-            if clock.runs
-            else np.zeros((len(lists), len(HALF_LIVES)))
-        )
+        recent = np.log(clock.recent_counts(lists) + 0.3) if clock.runs else np.zeros((len(lists), len(HALF_LIVES)))
         signals = [np.log(np.maximum(degrees, 1)), degrees == 0, 1 / np.maximum(degrees, 1), recent]
         return np.column_stack(signals).astype(np.float32)
 
@@ -225,12 +214,8 @@ class Blend:
 
     def candidate_pass(self) -> Pass:
         job = self.job
-        users_meet = any(
-            it["source"] == it["target"] == job.query_type for it in self.graph.relations.values()
-        )
-        return Pass(
-            [name for name in self.graph.node_types if name != job.query_type or users_meet], self._candidates
-        )
+        users_meet = any(it["source"] == it["target"] == job.query_type for it in self.graph.relations.values())
+        return Pass([name for name in self.graph.node_types if name != job.query_type or users_meet], self._candidates)
 
     def query_pass(self) -> Pass:
         return Pass([self.job.query_type], self._queries)
@@ -249,9 +234,7 @@ class Blend:
         for name in ("far", "side"):
             if chunk.node_type in self.part_types.get(name, []):
                 if chunk.lists.relations is not None:
-                    predicted = chunk.lists.relations // 2 == list(self.graph.relations).index(
-                        self.job.predicted
-                    )
+                    predicted = chunk.lists.relations // 2 == list(self.graph.relations).index(self.job.predicted)
                     lists = chunk.lists.filter(predicted == (name == "far"))
                 outputs[name] = states.pool("near", lists.latest(MOST_NEIGHBOURS))
         return outputs
@@ -259,9 +242,7 @@ class Blend:
     def _candidates(self, chunk: Chunk, states: States) -> dict[str, np.ndarray]:
         own, level = chunk.node_type, self.level(chunk.lists.degrees)
         vectors = candidate_vectors(self.amounts, self.parts(chunk, states, "candidate"), level, NUMPY)
-        outputs = {
-            "history": history_states(self.amounts, self.parts(chunk, states, "history"), level, NUMPY)
-        }
+        outputs = {"history": history_states(self.amounts, self.parts(chunk, states, "history"), level, NUMPY)}
         if own != self.job.query_type:
             outputs[f"similar/{own}"] = _unit(vectors)
         if own == self.job.candidate_type:

@@ -30,9 +30,7 @@ def _tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
 
 
 class _Fit:
-    def __init__(
-        self, blend: Blend, states: States, users: np.ndarray, truth: Ragged, strengths: np.ndarray
-    ) -> None:
+    def __init__(self, blend: Blend, states: States, users: np.ndarray, truth: Ragged, strengths: np.ndarray) -> None:
         self.blend, self.states, self.users, self.truth, self.strengths = (
             blend,
             states,
@@ -52,9 +50,7 @@ class _Fit:
     def _parts(self, node_type: str, positions: np.ndarray, role: str) -> tuple[dict[str, Tensor], Tensor]:
         degrees = self.lists.indptr[positions + 1] - self.lists.indptr[positions]
         chunk = stored_chunk(self.graph, node_type, positions, self.lists.rows(0, 0))
-        return _tensors(self.blend.parts(chunk, self.states, role)), torch.from_numpy(
-            self.blend.level(degrees)
-        )
+        return _tensors(self.blend.parts(chunk, self.states, role)), torch.from_numpy(self.blend.level(degrees))
 
     def _queries(self, amounts: Amounts, users: np.ndarray) -> Tensor:
         lists = self.lists.take(np.maximum(users, 0), _HISTORY)
@@ -76,9 +72,7 @@ class _Fit:
         graph, first = self.graph, self.graph.candidates.start
         rows = np.sort(self.random.choice(len(self.users), min(_QUERIES, len(self.users)), replace=False))
         entries = Ragged(self.truth.offsets, np.arange(len(self.truth.values))).take(rows)
-        entries = entries.filter(
-            self.random.random(len(entries.values)) * entries.lengths[entries.owners] < _TARGETS
-        )
+        entries = entries.filter(self.random.random(len(entries.values)) * entries.lengths[entries.owners] < _TARGETS)
         drawn = np.searchsorted(self.cumulative[:-1], self.random.random(_NEGATIVES))
         negatives, counts = np.unique(drawn, return_counts=True)
         items = np.concatenate([negatives, self.truth.values[entries.values]])
@@ -87,9 +81,7 @@ class _Fit:
         bias = torch.from_numpy(self.signals[items]) @ amounts["bias"]
         queries = self._queries(amounts, self.users[rows])
         targets = torch.arange(len(negatives), len(items), dtype=torch.int32)
-        positive, shared = scores(
-            queries, candidates, torch.from_numpy(entries.offsets), targets, len(negatives)
-        )
+        positive, shared = scores(queries, candidates, torch.from_numpy(entries.offsets), targets, len(negatives))
         correction = np.log(counts / (_NEGATIVES * self.chances[negatives])).astype(np.float32)
         shift = np.tile(correction, (len(rows), 1))
         if graph.job.exclude_seen:
@@ -97,20 +89,14 @@ class _Fit:
             at = np.minimum(np.searchsorted(negatives, seen.indices - first), len(negatives) - 1)
             hit = (negatives[at] == seen.indices - first) & (self.users[rows] >= 0)[seen.owners]
             shift[seen.owners[hit], at[hit]] = -1e4
-        partition = torch.logsumexp(
-            torch.addmm(torch.from_numpy(shift), queries, shared.T) + bias[: len(negatives)], 1
-        )
+        partition = torch.logsumexp(torch.addmm(torch.from_numpy(shift), queries, shared.T) + bias[: len(negatives)], 1)
         losses = torch.nn.functional.softplus(partition[entries.owners] - positive - bias[len(negatives) :])
         # One user's many targets are neither one observation nor independent ones.
-        weights = torch.from_numpy(
-            self.strengths[entries.values] / np.sqrt(entries.lengths[entries.owners])
-        ).float()
+        weights = torch.from_numpy(self.strengths[entries.values] / np.sqrt(entries.lengths[entries.owners])).float()
         return losses @ weights / weights.sum().clamp_min(1e-9)
 
 
-def fit_amounts(
-    blend: Blend, states: States, users: np.ndarray, truth: Ragged, strengths: np.ndarray
-) -> Amounts:
+def fit_amounts(blend: Blend, states: States, users: np.ndarray, truth: Ragged, strengths: np.ndarray) -> Amounts:
     """`users` are positions, or -1 for strangers; `truth` lists candidate rows, with a strength for each."""
     fit, prior = _Fit(blend, states, users, truth, strengths), _tensors(blend.amounts)
     amounts = {name: values.clone().requires_grad_() for name, values in prior.items()}

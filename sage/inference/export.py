@@ -47,9 +47,7 @@ def check_vectors(name: str, vectors: np.ndarray, must_differ: bool) -> None:
             f"Some {name} vectors are not finite, so nothing was published. "
             "Lower train.learning_rate, or scale the vector features."
         )
-    if must_differ and (
-        not count or (count >= _FEWEST_TO_COLLAPSE and np.linalg.norm(summed) > 0.9999 * count)
-    ):
+    if must_differ and (not count or (count >= _FEWEST_TO_COLLAPSE and np.linalg.norm(summed) > 0.9999 * count)):
         raise TrainingError(
             f"The {name} vectors have collapsed to one point, so nothing was published. "
             "Lower train.learning_rate, or give the nodes ids or features that tell them apart."
@@ -68,9 +66,7 @@ def export_states(embedder: Embedder, model: Segment, reporter: Reporter) -> Non
         for name, rows in states.stored.items():
             if "/" in name:
                 check_vectors(name, rows.values, name == f"similar/{graph.job.candidate_type}")
-        model.about["states"] = {
-            name: rows.first for name, rows in states.stored.items() if name not in given
-        }
+        model.about["states"] = {name: rows.first for name, rows in states.stored.items() if name not in given}
         model.put_array("gates", embedder.gates)
         stage.count, stage.unit = graph.num_nodes, "nodes"
 
@@ -86,9 +82,7 @@ def index_spaces(graph: StoredGraph, model: Segment, reporter: Reporter) -> None
     with reporter.stage("index") as stage:
         for name, queries in asked_by.items():
             vectors = model.array(f"states/{name}")
-            index = Index.build(
-                vectors, model.array(f"states/{queries}"), job.index, derive(job.seed, "index")
-            )
+            index = Index.build(vectors, model.array(f"states/{queries}"), job.index, derive(job.seed, "index"))
             with model.writing(f"indexes/{name}.faiss") as path:
                 index.save(path)
             model.about["indexes"][name] = index.about

@@ -31,18 +31,12 @@ def node_inputs(graph: StoredGraph, network: Network, chunk: Chunk, with_ids: bo
     features = chunk.features() if has_features(graph.node_types[name]) else None
     groups = [] if ids is None and features is None else [input_group(name, None, features, ids)]
     with torch.no_grad():
-        return (
-            network.inputs(to_device(InputBatch(len(chunk), groups), network.device), network.device)
-            .cpu()
-            .numpy()
-        )
+        return network.inputs(to_device(InputBatch(len(chunk), groups), network.device), network.device).cpu().numpy()
 
 
 def edge_gates(network: Network, features: dict[str, FeatureRows]) -> np.ndarray:
     """The gate of each feature row, by relation in order, and a last one of 1 for edges that have none."""
-    batches = [
-        InputBatch(len(rows), [input_group(f"edges/{name}", None, rows)]) for name, rows in features.items()
-    ]
+    batches = [InputBatch(len(rows), [input_group(f"edges/{name}", None, rows)]) for name, rows in features.items()]
     with torch.no_grad():
         gates = [network.edge_gates(to_device(batch, network.device)).cpu().numpy() for batch in batches]
     return np.concatenate([*gates, np.ones(1, np.float32)])
@@ -67,17 +61,12 @@ class Layers:
     def passes(self, whole_graph: bool) -> list[Pass]:
         types = list(self.graph.node_types)
         layers = [
-            Pass(types, lambda *given, depth=depth: self._layer(depth, *given))
-            for depth in range(len(self.fanouts))
+            Pass(types, lambda *given, depth=depth: self._layer(depth, *given)) for depth in range(len(self.fanouts))
         ]  # type: ignore[misc]
         return layers if whole_graph and self.network.raw else [Pass(types, self._inputs), *layers]
 
     def _inputs(self, chunk: Chunk, states: States) -> dict[str, np.ndarray]:
-        return {
-            "layer-0": chunk.features().dense
-            if self.network.raw
-            else node_inputs(self.graph, self.network, chunk)
-        }
+        return {"layer-0": chunk.features().dense if self.network.raw else node_inputs(self.graph, self.network, chunk)}
 
     @cached_property
     def _sampler(self) -> Neighbours:
@@ -85,17 +74,13 @@ class Layers:
 
     def _block(self, depth: int, chunk: Chunk) -> Block:
         lists, seed = chunk.lists, derive(self.graph.job.seed, "export", depth)
-        if lists.relations is not None and len(codes := self.graph.message_codes()) < 2 * len(
-            self.graph.relations
-        ):
+        if lists.relations is not None and len(codes := self.graph.message_codes()) < 2 * len(self.graph.relations):
             lists = lists.filter(np.isin(lists.relations, codes))
         if isinstance(self._sampler, WalkNeighbours):
             return self._sampler.hop_from(lists, chunk.positions, chunk.keys, self.fanouts[depth], seed)
         most = self.fanouts[depth] if self.network.encoder.samples_for_export else MOST_NEIGHBOURS
         if lists.degrees.max(initial=0) > most:
-            sample = Neighbours(lists, chunk.keys).hop(
-                np.arange(len(chunk), dtype=lists.indices.dtype), most, seed
-            )
+            sample = Neighbours(lists, chunk.keys).hop(np.arange(len(chunk), dtype=lists.indices.dtype), most, seed)
             lists = lists.pick(sample.offsets, sample.edges)  # type: ignore[arg-type]
         weights = lists.gated_weights(self.gates)
         return Block(chunk.positions, None, lists.indptr, lists.indices, weights, relations=lists.relations)
@@ -126,7 +111,5 @@ class Layers:
         if own == job.query_type:
             spaces[f"query/{own}"] = np.column_stack([vectors, np.ones(len(chunk), np.float32)])
         if own == job.candidate_type:  # too small to reorder anything but a query of which nothing is known
-            spaces[f"candidate/{own}"] = np.column_stack(
-                [vectors, _TIE_BREAK * np.log1p(chunk.lists.degrees)]
-            )
+            spaces[f"candidate/{own}"] = np.column_stack([vectors, _TIE_BREAK * np.log1p(chunk.lists.degrees)])
         return spaces

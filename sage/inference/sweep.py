@@ -22,9 +22,7 @@ def in_memory(name: str, shape: tuple[int, int]) -> np.ndarray:
 
 def stored_chunk(graph: StoredGraph, node_type: str, positions: np.ndarray, lists: Adjacency) -> Chunk:
     rows = positions - graph.ranges[node_type].start
-    return Chunk(
-        node_type, positions, graph.keys[positions], lists, lambda: graph.features(node_type).take(rows)
-    )
+    return Chunk(node_type, positions, graph.keys[positions], lists, lambda: graph.features(node_type).take(rows))
 
 
 def sweep(
@@ -50,26 +48,20 @@ def sweep(
         pieces = [
             (name, start, min(start + _NODES_A_CHUNK, last))
             for name in step.node_types
-            for first, last in lists.row_ranges(
-                _EDGES_A_CHUNK, graph.ranges[name].start, graph.ranges[name].stop
-            )
+            for first, last in lists.row_ranges(_EDGES_A_CHUNK, graph.ranges[name].start, graph.ranges[name].stop)
             for start in range(first, last, _NODES_A_CHUNK)
         ]
         parallel_map(partial(compute, step), pieces)
     return states
 
 
-def sweep_chunks(
-    chunks: list[Chunk], shared: np.ndarray, passes: list[Pass], stored: dict[str, Rows]
-) -> States:
+def sweep_chunks(chunks: list[Chunk], shared: np.ndarray, passes: list[Pass], stored: dict[str, Rows]) -> States:
     """Run the passes over a few nodes only, at one hop each. `shared` follows the chunks' order."""
     positions = np.concatenate([chunk.positions for chunk in chunks])
     order = np.argsort(positions)
     states = States(stored, positions[order], shared[order])
     for step in passes:
-        results = [
-            (chunk, step.compute(chunk, states)) for chunk in chunks if chunk.node_type in step.node_types
-        ]
+        results = [(chunk, step.compute(chunk, states)) for chunk in chunks if chunk.node_type in step.node_types]
         for chunk, outputs in results:
             for name, values in outputs.items():
                 if name not in states.fresh:

@@ -38,10 +38,6 @@ def block_from_dgl(block: Any) -> Block:
     sources, targets = (ends.cpu().numpy() for ends in block.edges())
     order = np.argsort(targets, kind="stable")
     names = {"edges": dgl.EID, "weights": "weight", "relations": "relation"}
-    columns = {
-        key: block.edata[name].cpu().numpy()[order] for key, name in names.items() if name in block.edata
-    }
+    columns = {key: block.edata[name].cpu().numpy()[order] for key, name in names.items() if name in block.edata}
     nodes = [data[dgl.NID].cpu().numpy() for data in (block.dstdata, block.srcdata)]
-    return Block(
-        *nodes, offsets_of(np.bincount(targets, minlength=block.num_dst_nodes())), sources[order], **columns
-    )  # type: ignore[call-arg]
+    return Block(*nodes, offsets_of(np.bincount(targets, minlength=block.num_dst_nodes())), sources[order], **columns)  # type: ignore[call-arg]

@@ -36,9 +36,7 @@ def graph_to_dgl(graph: GraphArrays) -> Any:
     for code, relation in graph.relations.items():
         sources, targets = graph.ranges[relation[0]], graph.ranges[relation[2]]
         mine = (
-            (owners >= targets.start) & (owners < targets.stop)
-            if lists.relations is None
-            else lists.relations == code
+            (owners >= targets.start) & (owners < targets.stop) if lists.relations is None else lists.relations == code
         )
         ends = (lists.indices[mine].astype(np.int64) - sources.start, owners[mine] - targets.start)
         edges[relation], chosen[relation] = tuple(map(torch.from_numpy, ends)), mine
@@ -74,9 +72,7 @@ def graph_from_dgl(graph: Any) -> GraphArrays:
             if any(name in graph.edges[other].data for other in relations.values()):
                 values = graph.edges[relation].data.get(name)
                 piece[column] = (
-                    np.full(len(sources), absent, kind)
-                    if values is None
-                    else values.cpu().numpy().astype(kind).ravel()
+                    np.full(len(sources), absent, kind) if values is None else values.cpu().numpy().astype(kind).ravel()
                 )
         pieces.append(piece)
     columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}

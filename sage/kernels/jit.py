@@ -4,7 +4,7 @@ Numba's cache misses edits to a callee in another file: after changing this one,
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
@@ -12,7 +12,8 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+# Numba types the calls: it takes Python and NumPy scalars alike.
+Function = Callable[..., Any]
 
 # Sums may be reordered, for SIMD; infinities and NaNs keep their meaning.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}

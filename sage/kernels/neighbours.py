@@ -109,9 +109,7 @@ def _draw_visible(
             continue
         clock = unit(~stream, edge - start)
         if len(cumulative) and stop - start > wanted:
-            clock = -np.log(1.0 - clock) / (
-                cumulative[edge] - (cumulative[edge - 1] if edge > start else 0.0)
-            )
+            clock = -np.log(1.0 - clock) / (cumulative[edge] - (cumulative[edge - 1] if edge > start else 0.0))
         if taken < wanted:
             edges[taken], ranks[taken] = edge, clock
             if clock > ranks[worst]:

@@ -84,9 +84,7 @@ def scatter_sum(
 
 
 @kernel
-def gather_dot(
-    left: np.ndarray, table: np.ndarray, offsets: np.ndarray, indices: np.ndarray, out: np.ndarray
-) -> None:
+def gather_dot(left: np.ndarray, table: np.ndarray, offsets: np.ndarray, indices: np.ndarray, out: np.ndarray) -> None:
     """out[e] = left[r] . table[indices[e]] for each edge e of row r."""
     for row in range(len(left)):
         own = left[row]
@@ -174,9 +172,7 @@ def through_unit(gradient: np.ndarray, units: np.ndarray, scales: np.ndarray, ou
 
 
 @kernel
-def adagrad_rows(
-    table: np.ndarray, squares: np.ndarray, rows: np.ndarray, gradient: np.ndarray, rate: float
-) -> None:
+def adagrad_rows(table: np.ndarray, squares: np.ndarray, rows: np.ndarray, gradient: np.ndarray, rate: float) -> None:
     """Adagrad with one accumulator a row. `rows` has no repeats."""
     for row in range(len(rows)):
         prefetch_row(table, np.int64(rows[min(row + _AHEAD, len(rows) - 1)]))

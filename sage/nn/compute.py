@@ -32,9 +32,7 @@ def array(tensor: Tensor) -> np.ndarray:
 
 def choose_device(wanted: str) -> torch.device:
     if wanted == "cuda" and not torch.cuda.is_available():
-        raise JobError(
-            "train.device: cuda, but torch sees no GPU. Install a CUDA build of torch, or use `auto`."
-        )
+        raise JobError("train.device: cuda, but torch sees no GPU. Install a CUDA build of torch, or use `auto`.")
     use_gpu = wanted != "cpu" and torch.cuda.is_available()
     return torch.device("cuda", torch.cuda.current_device()) if use_gpu else torch.device("cpu")
 

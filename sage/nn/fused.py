@@ -17,9 +17,7 @@ from sage.nn.ops import neighbour_mean, own_rows, scatter, shares
 _ROWS = 1024
 
 
-def _product(
-    left: np.ndarray, right: np.ndarray | Tensor, whole: bool, out: np.ndarray | None = None
-) -> Tensor:
+def _product(left: np.ndarray, right: np.ndarray | Tensor, whole: bool, out: np.ndarray | None = None) -> Tensor:
     # oneDNN compiles bf16 code for each new shape, so the odd last piece stays in float32.
     kind = product_type() if whole else torch.float32
     operands = (torch.from_numpy(left).to(kind), torch.as_tensor(right).to(kind))
@@ -46,9 +44,7 @@ class _HostLinear(torch.autograd.Function):
             piece = scratch((stop - start, width)) if inputs is None else inputs[start:stop]
             if lists:
                 selves, offsets, indices, weights = lists
-                kernels.gather_sum(
-                    table, selves[start:stop], offsets[start : stop + 1], indices, weights, piece
-                )
+                kernels.gather_sum(table, selves[start:stop], offsets[start : stop + 1], indices, weights, piece)
             whole = stop - start == _ROWS
             _product(piece, matrices[whole], whole, out[start:stop])
             kernels.add_bias(out[start:stop], offset, floor)
@@ -93,16 +89,12 @@ class _DeviceSelfAndMean(torch.autograd.Function):
         from sage.kernels import device
 
         context.block, context.weights, context.sources = block, weights, len(h)
-        return device.gather_sum(
-            h.contiguous(), selves, block.offsets, block.indices, weights, product_type()
-        )
+        return device.gather_sum(h.contiguous(), selves, block.offsets, block.indices, weights, product_type())
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         own, pooled = gradient.chunk(2, dim=1)
-        result = scatter(
-            pooled, context.block.offsets, context.block.indices, context.weights, context.sources
-        )
+        result = scatter(pooled, context.block.offsets, context.block.indices, context.weights, context.sources)
         result[: len(own)] += own
         return result, None, None, None
 

@@ -39,9 +39,7 @@ class GcnLayer(nn.Module):
 
     def forward(self, h: Tensor, block: Block, relu: bool = False) -> Tensor:
         own_share = 1 / (block.offsets.diff()[:, None] + 1.0)
-        return linear(
-            neighbour_mean(h, block).lerp_(own_rows(h, block).float(), own_share), self.linear, relu
-        )
+        return linear(neighbour_mean(h, block).lerp_(own_rows(h, block).float(), own_share), self.linear, relu)
 
 
 class PoolLayer(nn.Module):

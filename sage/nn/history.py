@@ -42,9 +42,7 @@ class HistoryEncoder(Encoder):
 
     def queries(self, x: Tensor, block: Block, own: Tensor | None) -> Tensor:
         """`block.indices` and `own`, the queries' own inputs if they have any, are rows of x."""
-        weights = (
-            torch.ones(block.num_edges, device=x.device) if block.weights is None else block.weights.sqrt()
-        )
+        weights = torch.ones(block.num_edges, device=x.device) if block.weights is None else block.weights.sqrt()
         if block.relations is not None:
             weights = weights * take(self.log_relations.exp(), block.relations.to(block.indices.dtype))[:, 0]
         pooled = gather_sum(x, block.offsets, block.indices, weights)

@@ -46,15 +46,11 @@ class _LogPartition(torch.autograd.Function):
     """log sum exp(queries . negatives + bias) for each query, where no exponent is above 0."""
 
     @staticmethod
-    def forward(
-        context: Any, queries: Tensor, negatives: Tensor, bias: Tensor, masked: list[Tensor]
-    ) -> Tensor:
+    def forward(context: Any, queries: Tensor, negatives: Tensor, bias: Tensor, masked: list[Tensor]) -> Tensor:
         left, right, shift = _padded(queries), _padded(negatives), _padded(bias, -1e4)
         size = _ROWS if on_host(queries) else max(1, len(left))
         cuts = (
-            torch.searchsorted(masked[0], torch.arange(0, len(left) + 1, size)).tolist()
-            if size < len(left)
-            else None
+            torch.searchsorted(masked[0], torch.arange(0, len(left) + 1, size)).tolist() if size < len(left) else None
         )
 
         def run(start: int, stop: int) -> tuple[Tensor, Tensor]:
@@ -101,9 +97,7 @@ def softmax_loss(queries: Tensor, candidates: Tensor, contrast: Contrast, option
 
 
 def _cosines(queries: Tensor, candidates: Tensor, contrast: Contrast) -> tuple[Tensor, Tensor]:
-    positive, negatives = scores(
-        queries, candidates, contrast.offsets, contrast.targets, len(contrast.log_counts)
-    )
+    positive, negatives = scores(queries, candidates, contrast.offsets, contrast.targets, len(contrast.log_counts))
     negative = (queries @ negatives.T).index_put(tuple(contrast.masked), queries.new_tensor(-1e4))
     return positive, _per_target(negative, contrast)
 
@@ -122,9 +116,7 @@ def logistic_loss(queries: Tensor, candidates: Tensor, contrast: Contrast, optio
     return (functional.softplus(-positive) + 5 * functional.softplus(negative).mean(1)) @ contrast.weights
 
 
-def _hinge(
-    queries: Tensor, candidates: Tensor, contrast: Contrast, rivals: list[Tensor], margin: float
-) -> Tensor:
+def _hinge(queries: Tensor, candidates: Tensor, contrast: Contrast, rivals: list[Tensor], margin: float) -> Tensor:
     """Rank each target above its own list of rivals."""
     offsets, rows = rivals
     positive, _ = scores(queries, candidates, contrast.offsets, contrast.targets)

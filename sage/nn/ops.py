@@ -64,9 +64,7 @@ def edge_dots(left: Tensor, table: Tensor, offsets: Tensor, indices: Tensor) -> 
 
 class _GatherSum(torch.autograd.Function):
     @staticmethod
-    def forward(
-        context: Any, table: Tensor, offsets: Tensor, indices: Tensor, weights: Tensor | None
-    ) -> Tensor:
+    def forward(context: Any, table: Tensor, offsets: Tensor, indices: Tensor, weights: Tensor | None) -> Tensor:
         context.save_for_backward(table, offsets, indices, weights)
         return _gather(table, offsets, indices, weights)
 
@@ -114,9 +112,7 @@ class _Scores(torch.autograd.Function):
         return _gather(table, offsets, indices, gradient), for_table, None, None, None
 
 
-def scores(
-    left: Tensor, table: Tensor, offsets: Tensor, indices: Tensor, shared: int = 0
-) -> tuple[Tensor, Tensor]:
+def scores(left: Tensor, table: Tensor, offsets: Tensor, indices: Tensor, shared: int = 0) -> tuple[Tensor, Tensor]:
     """Each left row's inner products with its list of table rows, and the table's first `shared` rows."""
     result: tuple[Tensor, Tensor] = _Scores.apply(left, table, offsets, indices, shared)
     return result
@@ -141,9 +137,7 @@ class _GatherMax(torch.autograd.Function):
         out, values = scratch(context.shape), array(gradient)
         out.fill(0)
         columns = max(16, -(-out.shape[1] // thread_count()))
-        parallel_ranges(
-            lambda *run: kernels.scatter_max(values, context.winners, *run, out), out.shape[1], columns
-        )
+        parallel_ranges(lambda *run: kernels.scatter_max(values, context.winners, *run, out), out.shape[1], columns)
         return torch.from_numpy(out), None, None
 
 

@@ -61,9 +61,7 @@ def read_node_tables(graph: StoredGraph, given: Mapping[str, Any]) -> dict[str, 
         counts = ids.value_counts()
         if len(counts) < len(ids):
             twice = counts.field("values")[int(np.argmax(counts.field("counts")))]
-            raise DataError(
-                f"{source.place}: the id {twice.as_py()!r} is listed twice. Keep one row for each node."
-            )
+            raise DataError(f"{source.place}: the id {twice.as_py()!r} is listed twice. Keep one row for each node.")
         found[name] = ids, concat_columns([pa.table(columns) for *_, columns in batches])
     return found
 
@@ -73,9 +71,7 @@ def feature_table(transforms: Any, given: pa.Table | None, count: int) -> pa.Tab
     columns = {"_": pa.nulls(count)}
     for name, feature in transforms.features.items():
         for column in [name, *[encoded_column(name)] * bool(feature.encoder)]:
-            columns[column] = (
-                given[column] if given is not None and column in given.column_names else pa.nulls(count)
-            )
+            columns[column] = given[column] if given is not None and column in given.column_names else pa.nulls(count)
     return pa.table(columns)
 
 
@@ -93,9 +89,7 @@ class Named:
         return self.positions[np.asarray(pc.index_in(ids.cast(self.ids.type), self.ids))]
 
 
-def name_nodes(
-    graph: StoredGraph, node_type: str, ids: pa.Array, first_new: int, all_new: bool = False
-) -> Named:
+def name_nodes(graph: StoredGraph, node_type: str, ids: pa.Array, first_new: int, all_new: bool = False) -> Named:
     """Stored nodes keep their positions; the others get positions from `first_new` on, in the order of their keys."""
     ids = ids.unique()
     rows = np.full(len(ids), -1) if all_new else graph.id_index(node_type).find(ids)
@@ -148,9 +142,7 @@ class NewEdges:
             if len(known):
                 keep &= ~_already_stored(stored, rows, new)
             owners = np.concatenate([owners, rows[keep]])
-            columns = {
-                name: np.concatenate([it, new[name][keep]], dtype=it.dtype) for name, it in columns.items()
-            }
+            columns = {name: np.concatenate([it, new[name][keep]], dtype=it.dtype) for name, it in columns.items()}
             owners, columns = sort_edges(owners, columns)
         return Adjacency(offsets_of(np.bincount(owners, minlength=len(positions))), **columns)
 
@@ -233,14 +225,8 @@ def embedding_request(
     chunks, shared = [], [np.empty(0, bool)]
     for name, found in named.items():
         positions = distinct(found.positions)
-        given = (
-            (found.locate(nodes[name][0]), nodes[name][1])
-            if name in nodes and nodes[name][1].num_columns
-            else None
-        )
-        features = (
-            _node_features(graph, name, positions, given) if has_features(graph.node_types[name]) else None
-        )
+        given = (found.locate(nodes[name][0]), nodes[name][1]) if name in nodes and nodes[name][1].num_columns else None
+        features = _node_features(graph, name, positions, given) if has_features(graph.node_types[name]) else None
         chunks.append(_chunk(name, found, new_edges, partial(lambda rows: rows, features)))
         shared.append((positions >= graph.num_nodes) | np.isin(positions, given[0] if given else []))
     return Request(named, chunks, np.concatenate(shared), new_edges.features)
@@ -253,9 +239,7 @@ def history_request(
     own = graph.job.query_type
     edges = {relation: rows for relation, rows in edges.items() if graph.relations[relation]["source"] == own}
     if not edges:
-        raise QueryError(
-            f"A history needs a relation whose source is {own!r}, such as {graph.job.predicted!r}."
-        )
+        raise QueryError(f"A history needs a relation whose source is {own!r}, such as {graph.job.predicted!r}.")
     ids = concat_ids([rows.sources for rows in edges.values()]) if queries is None else queries
     named, new_edges, unknown = name_nodes(graph, own, ids, graph.num_nodes, all_new=True), NewEdges(graph), 0
     for relation, rows in edges.items():
@@ -268,11 +252,7 @@ def history_request(
             named.locate(rows.sources),
             np.where(found < 0, -1, found + graph.ranges[far].start),
         )
-    chunks = (
-        [_chunk(own, named, new_edges, partial(no_features, graph, own, len(named.ids)))]
-        if len(named.ids)
-        else []
-    )
+    chunks = [_chunk(own, named, new_edges, partial(no_features, graph, own, len(named.ids)))] if len(named.ids) else []
     # A history's vector must not depend on the name that it is given.
     chunks = [replace(chunk, keys=np.zeros_like(chunk.keys)) for chunk in chunks]
     return Request({own: named}, chunks, np.zeros(len(named.ids), bool), new_edges.features), unknown

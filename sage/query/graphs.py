@@ -38,9 +38,7 @@ class Graph:
         output = Folder(location)
         version = versions.live_version(output) or versions.last_ingested(output)
         if version is None:
-            raise StoreError(
-                f"{output} has no graph. Name the output of `sage run`, with or without --until ingest."
-            )
+            raise StoreError(f"{output} has no graph. Name the output of `sage run`, with or without --until ingest.")
         return cls(open_graph(output, version))
 
     @classmethod
@@ -92,9 +90,7 @@ class Graph:
 
     def indices(self, ids: Any, node_type: str | None = None) -> np.ndarray:
         source, name, ids = self._source, self._type(node_type), as_ids(ids)
-        rows = (
-            source.id_index(name) if isinstance(source, StoredGraph) else IdIndex.of(source.ids[name])
-        ).find(ids)
+        rows = (source.id_index(name) if isinstance(source, StoredGraph) else IdIndex.of(source.ids[name])).find(ids)
         if (rows < 0).any():
             raise QueryError(f"The graph has no {name} with the id {ids[int(rows.argmin())]}. Check the id.")
         return rows + self.ranges[name].start
@@ -108,9 +104,7 @@ class Graph:
     def keys(self) -> np.ndarray:
         source = self._source
         return (
-            source.keys
-            if isinstance(source, StoredGraph)
-            else mix(np.arange(1, self.num_nodes + 1, dtype=np.uint64))
+            source.keys if isinstance(source, StoredGraph) else mix(np.arange(1, self.num_nodes + 1, dtype=np.uint64))
         )
 
 
@@ -133,12 +127,8 @@ class NeighborSampler:
         counted: str | None = None,
         relabel: bool = True,
     ) -> None:
-        if not len(fanouts) or not all(
-            isinstance(it, int | np.integer) and (it > 0 or it == -1) for it in fanouts
-        ):
-            raise JobError(
-                f"fanouts {fanouts!r}: give one or more positive integers, or -1 for all neighbours."
-            )
+        if not len(fanouts) or not all(isinstance(it, int | np.integer) and (it > 0 or it == -1) for it in fanouts):
+            raise JobError(f"fanouts {fanouts!r}: give one or more positive integers, or -1 for all neighbours.")
         self.graph, self.relabel = graph, relabel
         self.fanouts = [2**31 if fanout == -1 else int(fanout) for fanout in fanouts]
         lists = graph.adjacency(split)
@@ -149,9 +139,7 @@ class NeighborSampler:
 
     def _nodes(self, given: Any, name: str) -> np.ndarray:
         nodes = np.asarray(given)
-        if nodes.size and (
-            nodes.dtype.kind not in "iu" or nodes.min() < 0 or nodes.max() >= self.graph.num_nodes
-        ):
+        if nodes.size and (nodes.dtype.kind not in "iu" or nodes.min() < 0 or nodes.max() >= self.graph.num_nodes):
             raise QueryError(
                 f"`{name}` must be integers from 0 to {self.graph.num_nodes - 1}. Get them from graph.indices(ids)."
             )
@@ -166,9 +154,7 @@ class NeighborSampler:
         seeds, hidden = self._nodes(indices, "indices").reshape(-1), NOTHING_HIDDEN
         try:
             if exclude is not None:
-                pairs = self._nodes(
-                    np.stack(exclude, axis=-1) if isinstance(exclude, tuple) else exclude, "exclude"
-                )
+                pairs = self._nodes(np.stack(exclude, axis=-1) if isinstance(exclude, tuple) else exclude, "exclude")
                 hidden = Hidden(*pairs.reshape(pairs.size // 2 if pairs.ndim < 2 else len(pairs), 2).T)
             if before is not None:
                 before = np.asarray(before)
@@ -176,9 +162,7 @@ class NeighborSampler:
                     before = before.astype("datetime64[us]").astype(np.int64) / 1e6
                 before = np.broadcast_to(before, seeds.shape).astype(np.float64)
         except ValueError as error:
-            raise QueryError(
-                f"`exclude` needs pairs, and `before` one time or one for each seed ({error})."
-            ) from None
+            raise QueryError(f"`exclude` needs pairs, and `before` one time or one for each seed ({error}).") from None
         if before is not None and self._sampler.adjacency.times is None:
             raise QueryError("`before` needs edge times, and this graph has none. Set `time` on a relation.")
         return sample_batch(self._sampler, seeds, self.fanouts, seed, hidden, before, self.relabel)

@@ -89,9 +89,7 @@ class Model:
         from sage.inference.serving import stored_queries
 
         if not self.job.predicts_links:
-            raise QueryError(
-                f"This model's task is {self.job.task}, so it recommends nothing. Use predict or similar."
-            )
+            raise QueryError(f"This model's task is {self.job.task}, so it recommends nothing. Use predict or similar.")
         if (ids is not None) + (histories is not None) + all != 1:
             raise QueryError("Say whom to recommend for, in one way: known ids, histories, or all.")
         check_k(k)
@@ -106,16 +104,12 @@ class Model:
                 users.ids.take(rows),
                 self._published.state(f"query/{self.job.query_type}").values,
             )
-        for start, stop in ranges(len(names), max(1, _RESULTS_A_PIECE // max(min(k, len(items)), 200))) or [
-            (0, 0)
-        ]:
+        for start, stop in ranges(len(names), max(1, _RESULTS_A_PIECE // max(min(k, len(items)), 200))) or [(0, 0)]:
             if histories is not None:
                 queries = given.take(np.arange(start, stop))
             else:
                 piece = rows[start:stop]
-                queries = stored_queries(
-                    self._graph, "all", piece + self._graph.queries.start, vectors[piece]
-                )
+                queries = stored_queries(self._graph, "all", piece + self._graph.queries.start, vectors[piece])
             yield items.ranked(names[start:stop], *self._recommender.top(queries, k, allowed, exact, rerank))
 
     def _from_histories(self, histories: Any) -> tuple[pa.Array, "Queries"]:
@@ -128,9 +122,7 @@ class Model:
             edges = read_edge_tables(graph, histories)
         else:
             if any(isinstance(it, str) or not hasattr(it, "__len__") for it in histories):
-                raise QueryError(
-                    "`histories` is a list of lists of ids, such as [[1, 260]], or an edge table."
-                )
+                raise QueryError("`histories` is a list of lists of ids, such as [[1, 260]], or an edge table.")
             items, lists = self._catalogue(self.job.candidate_type), [as_ids(it) for it in histories]
             rows = np.concatenate([np.empty(0, np.int64), *(items.rows(it, "Leave it out.") for it in lists)])
             owners = pa.array(np.repeat(np.arange(len(lists)), [len(it) for it in lists]))
@@ -185,21 +177,13 @@ class Model:
         found, scores = index.search(vectors, k, selves, allowed, exact)
         if not (described := vectors.any(axis=1)).all():  # like nothing, so the most connected nodes stand in
             nodes, blank = self._graph.ranges[catalogue.node_type], np.flatnonzero(~described)
-            degrees = Index(
-                self._graph.lists().rows(nodes.start, nodes.stop).degrees.astype(np.float32)[:, None]
-            )
-            found[blank], _ = degrees.search(
-                np.ones((len(blank), 1), np.float32), k, selves.take(blank), allowed
-            )
+            degrees = Index(self._graph.lists().rows(nodes.start, nodes.stop).degrees.astype(np.float32)[:, None])
+            found[blank], _ = degrees.search(np.ones((len(blank), 1), np.float32), k, selves.take(blank), allowed)
         return catalogue.ranked(catalogue.ids.take(rows), found, scores)
 
     def _space_types(self, space: str) -> list[str]:
         states = self._published.segment.manifest["states"]
-        if not (
-            types := [
-                name for name in self._graph.node_types if space in SPACES and f"{space}/{name}" in states
-            ]
-        ):
+        if not (types := [name for name in self._graph.node_types if space in SPACES and f"{space}/{name}" in states]):
             spaces = [name for name in SPACES if any(state.startswith(f"{name}/") for state in states)]
             raise QueryError(f"This model has no space {space!r}. {suggest(space, spaces)}")
         return types
@@ -215,9 +199,7 @@ class Model:
     def export(self, to: Location, space: str = "similar") -> None:
         """Write `to/<node type>/*.parquet`, with the columns `id` and `embedding`."""
         types = self._space_types(space)
-        vectors = {
-            name: (self._graph.ids(name), self._published.state(f"{space}/{name}").values) for name in types
-        }
+        vectors = {name: (self._graph.ids(name), self._published.state(f"{space}/{name}").values) for name in types}
         write_embeddings(vectors, to, self._about(space))
 
     def _compute(
@@ -263,9 +245,7 @@ class Model:
     def predict(self, nodes: Any = None, *, edges: Any = None, to: Location | None = None) -> pa.Table:
         """`id, label, score` for every node, or for those in a table, which may be new and may come with edges."""
         if self.job.predicts_links:
-            raise QueryError(
-                f"This model's task is {self.job.task}, which has no labels. Use recommend or similar."
-            )
+            raise QueryError(f"This model's task is {self.job.task}, which has no labels. Use recommend or similar.")
         name, catalogue = self.job.candidate_type, self._catalogue(self.job.candidate_type)
         stored = self._published.state(f"logits/{name}").values
         if nodes is None and edges is None:

@@ -44,10 +44,7 @@ def _for_spreadsheets(table: pa.Table) -> pa.Table:
     for values in table.columns:
         if pa.types.is_nested(values.type):
             values = pa.array(
-                [
-                    None if it is None else json.dumps(it, ensure_ascii=False, default=str)
-                    for it in values.to_pylist()
-                ],
+                [None if it is None else json.dumps(it, ensure_ascii=False, default=str) for it in values.to_pylist()],
                 pa.string(),
             )
         if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):

@@ -29,22 +29,16 @@ class Published:
         try:
             live = versions.live_version(self.output)
         except OSError as error:
-            raise StoreError(
-                f"{self.output} cannot be read ({error}). Check the location and your access."
-            ) from None
+            raise StoreError(f"{self.output} cannot be read ({error}). Check the location and your access.") from None
         if live is None:
-            raise StoreError(
-                f"{self.output} has no published model. Name the output of a finished `sage run`."
-            )
+            raise StoreError(f"{self.output} has no published model. Name the output of a finished `sage run`.")
         self.version, self.graph = live, open_graph(self.output, live)
         self.job, self.segment = self.graph.job, Segment(self.output, live["model"])
         self._states: dict[str, Rows] = {}
 
     def state(self, name: str) -> Rows:
         if name not in self._states:
-            self._states[name] = Rows(
-                self.segment.manifest["states"][name], self.segment.array(f"states/{name}")
-            )
+            self._states[name] = Rows(self.segment.manifest["states"][name], self.segment.array(f"states/{name}"))
         return self._states[name]
 
     @cached_property
@@ -63,9 +57,7 @@ class Published:
 
     def _inputs(self, chunk: Chunk, with_ids: bool) -> np.ndarray:
         described = self.graph.node_types[chunk.node_type]
-        blank = (
-            not (described["dense_width"] or described["token_count"]) or not chunk.features().present.any()
-        )
+        blank = not (described["dense_width"] or described["token_count"]) or not chunk.features().present.any()
         if blank and chunk.positions.min() >= self.graph.num_nodes:
             return np.zeros((len(chunk), self.job.model.dim or 0), np.float32)
         from sage.inference.learned import node_inputs
@@ -99,7 +91,5 @@ class Published:
             from sage.inference.learned import Layers
 
             embedder = Layers(self.graph, "all", self._network, gates)
-        stored = {
-            name: self.state(name) for name in self.segment.manifest["states"]
-        } | embedder.given_states()
+        stored = {name: self.state(name) for name in self.segment.manifest["states"]} | embedder.given_states()
         return sweep_chunks(request.chunks, request.shared, embedder.passes(False), stored)

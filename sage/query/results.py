@@ -46,9 +46,7 @@ class Catalogue:
     @cached_property
     def kept(self) -> pa.Table:
         nodes = self.graph.job.nodes.get(self.node_type)
-        return self.graph.columns(
-            self.node_type, [name for name in nodes.keep if name != "id"] if nodes else []
-        )
+        return self.graph.columns(self.node_type, [name for name in nodes.keep if name != "id"] if nodes else [])
 
     @cached_property
     def _kept_arrays(self) -> list[pa.Array]:

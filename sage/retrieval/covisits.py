@@ -56,13 +56,9 @@ def build_covisits(targets: Adjacency, sources: Adjacency, first_item: int) -> C
     user_indptr = np.zeros(users + 1, np.int64)
     user_items = np.empty(np.minimum(targets.degrees, MAX_HISTORY).sum(), np.int32)
     last_row = np.full(items, -1, np.int64)
-    kernels.latest_items(
-        targets.indptr, targets.indices, first_item, MAX_HISTORY, last_row, user_indptr, user_items
-    )
+    kernels.latest_items(targets.indptr, targets.indices, first_item, MAX_HISTORY, last_row, user_indptr, user_items)
     user_items = user_items[: user_indptr[-1]]
-    by_item = scipy.sparse.csr_array(
-        (np.ones(len(user_items), bool), user_items, user_indptr), (users, items)
-    ).tocsc()
+    by_item = scipy.sparse.csr_array((np.ones(len(user_items), bool), user_items, user_indptr), (users, items)).tocsc()
     of_users, of_items = (
         (user_indptr, user_items),
         (by_item.indptr.astype(np.int64), by_item.indices.astype(np.int32)),

@@ -30,15 +30,9 @@ def exact_search(
         part, width = slice(start, stop), min(_CELLS // (stop - start), 1 << 15)
         memory, offsets = scratch(((stop - start) * width,)), barred.offsets[start : stop + 1]
         for first in range(0, count, width):
-            rows = (
-                np.arange(first, min(first + width, count))
-                if allowed is None
-                else allowed[first : first + width]
-            )
+            rows = np.arange(first, min(first + width, count)) if allowed is None else allowed[first : first + width]
             block = vectors[first : first + width] if allowed is None else vectors[rows]
-            tile = np.matmul(
-                queries[part], block.T, out=memory[: (stop - start) * len(rows)].reshape(-1, len(rows))
-            )
+            tile = np.matmul(queries[part], block.T, out=memory[: (stop - start) * len(rows)].reshape(-1, len(rows)))
             keep_best(tile, rows, offsets, barred.values, scores[part], best[part])
         best[part], scores[part] = in_rank_order(best[part], scores[part])
 

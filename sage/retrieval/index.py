@@ -31,9 +31,7 @@ def _create(factory: str, width: int) -> Any:
 
 def _refusal(factory: str, error: RuntimeError) -> JobError:
     reason = str(error).rpartition("failed: ")[2].strip()
-    return JobError(
-        f"index: FAISS cannot build {factory!r} ({reason}). Use `auto`, or a string such as 'HNSW32'."
-    )
+    return JobError(f"index: FAISS cannot build {factory!r} ({reason}). Use `auto`, or a string such as 'HNSW32'.")
 
 
 def check_factory(factory: str, width: int) -> None:
@@ -89,9 +87,7 @@ class Index:
         try:
             if not built.is_trained:
                 wanted = min(len(vectors), max(40 * inverted.nlist if inverted else 0, 20_000))
-                built.train(
-                    _widened(vectors[np.sort(random.choice(len(vectors), wanted, replace=False))], built.d)
-                )
+                built.train(_widened(vectors[np.sort(random.choice(len(vectors), wanted, replace=False))], built.d))
             for start in range(0, len(vectors), 1 << 17):
                 built.add(_widened(vectors[start : start + (1 << 17)], built.d))
         except RuntimeError as error:
@@ -101,9 +97,7 @@ class Index:
             {"kind": factory, "exact_scores": factory.endswith("Flat"), "effort": None},
             lambda: built,
         )
-        knob, most = (
-            ("nprobe", inverted.nlist) if inverted else ("efSearch", 4096) if "HNSW" in factory else (None, 1)
-        )
+        knob, most = ("nprobe", inverted.nlist) if inverted else ("efSearch", 4096) if "HNSW" in factory else (None, 1)
         index._tune(queries[random.choice(len(queries), min(len(queries), 600), replace=False)], knob, most)
         return index
 
@@ -120,10 +114,7 @@ class Index:
         while knob:
             self.about["effort"] = f"{knob}={min(effort, most)}"
             self.__dict__.pop("_faiss", None)
-            if (
-                effort >= most
-                or recall(slice(1, None, 2) if len(queries) > 1 else slice(None)) >= TARGET_RECALL
-            ):
+            if effort >= most or recall(slice(1, None, 2) if len(queries) > 1 else slice(None)) >= TARGET_RECALL:
                 break
             effort += effort // 2
         self.about |= {"recall": recall(slice(0, None, 2)), "recall_at": k}
@@ -180,9 +171,7 @@ class Index:
         rows, scores = self._fetch(queries, max(count, k))
         usable = rows >= 0 if allowed is None else (rows >= 0) & allowed[rows]
         if len(queries) == 1:  # the common query, kept to a few array operations
-            usable[0] &= (
-                (rows[0, :, None] != barred.values).all(1) if spare < 16 else ~np.isin(rows[0], barred.values)
-            )
+            usable[0] &= (rows[0, :, None] != barred.values).all(1) if spare < 16 else ~np.isin(rows[0], barred.values)
             if len(found := usable[0].nonzero()[0]) >= k:
                 return rows[:, found[:k]], scores[:, found[:k]]
         usable &= ~barred.contains(np.arange(len(rows))[:, None], rows)
@@ -192,7 +181,5 @@ class Index:
             np.take_along_axis(scores, order, 1),
         )
         if len(short := np.flatnonzero(rows[:, -1] == NOTHING)):
-            rows[short], scores[short] = exact_search(
-                self.vectors, queries[short], k, barred.take(short), listed
-            )
+            rows[short], scores[short] = exact_search(self.vectors, queries[short], k, barred.take(short), listed)
         return rows, scores

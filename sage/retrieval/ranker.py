@@ -78,9 +78,7 @@ def fit_linear(x: np.ndarray, mass: np.ndarray, offset: np.ndarray, prior: np.nd
             gradient = (p * total[part] - mass[part]).ravel() @ x[part].reshape(-1, len(prior))
             return -(mass[part] * log_p).sum(dtype=np.float64), gradient, spread.T @ spread
 
-        loss, gradient, hessian = map(
-            sum, zip(*parallel_ranges(piece, len(x), _QUERIES_A_PIECE), strict=True)
-        )
+        loss, gradient, hessian = map(sum, zip(*parallel_ranges(piece, len(x), _QUERIES_A_PIECE), strict=True))
         drift = weights - prior
         penalty = PRIOR_STRENGTH * np.eye(len(prior))
         return loss + drift @ penalty @ drift / 2, gradient + penalty @ drift, hessian + penalty

@@ -42,9 +42,7 @@ class Queries:
     def barred(self, exclude_seen: bool) -> Ragged:
         own = np.flatnonzero(self.selves >= 0)
         seen = self.histories if exclude_seen else self.histories.rows(0, 0)
-        return Ragged.from_pairs(
-            np.append(seen.owners, own), np.append(seen.indices, self.selves[own]), len(self)
-        )
+        return Ragged.from_pairs(np.append(seen.owners, own), np.append(seen.indices, self.selves[own]), len(self))
 
 
 def as_histories(lists: Adjacency, first_candidate: int) -> Adjacency:
@@ -52,9 +50,7 @@ def as_histories(lists: Adjacency, first_candidate: int) -> Adjacency:
 
 
 class Recommender:
-    def __init__(
-        self, index: Index, load_reranker: "Callable[[], Reranker] | None", exclude_seen: bool
-    ) -> None:
+    def __init__(self, index: Index, load_reranker: "Callable[[], Reranker] | None", exclude_seen: bool) -> None:
         self.index, self._load_reranker, self.exclude_seen = index, load_reranker, exclude_seen
 
     @cached_property
@@ -103,9 +99,7 @@ class Recommender:
             parallel_ranges(improve, len(with_history), _QUERIES_A_PIECE)
         if len(strangers := np.flatnonzero(queries.strangers)):
             ones = np.ones((len(strangers), 1), np.float32)
-            rows[strangers], scores[strangers] = self._by_popularity.search(
-                ones, k, barred.take(strangers), allowed
-            )
+            rows[strangers], scores[strangers] = self._by_popularity.search(ones, k, barred.take(strangers), allowed)
         return rows, scores
 
     @cached_property
@@ -124,9 +118,7 @@ class Recommender:
         if allowed is not None:
             extra[~allowed[extra]] = NOTHING
         candidates = np.hstack([found, extra])
-        return candidates, self.reranker.features(
-            queries.histories, candidates, queries.vectors, self.index.vectors
-        )
+        return candidates, self.reranker.features(queries.histories, candidates, queries.vectors, self.index.vectors)
 
     def fit_reranker(
         self, queries: Queries, truth: Ragged, strengths: np.ndarray, allowed: np.ndarray | None, seed: int
@@ -141,9 +133,7 @@ class Recommender:
         if not len(chosen):
             return
         queries = queries.take(chosen)
-        found, _ = self.index.search(
-            queries.vectors, FROM_VECTORS, queries.barred(self.exclude_seen), allowed
-        )
+        found, _ = self.index.search(queries.vectors, FROM_VECTORS, queries.barred(self.exclude_seen), allowed)
         entries = Ragged(truth.offsets, np.arange(len(truth.values))).take(chosen)
 
         def examples(start: int, stop: int) -> tuple[np.ndarray, ...]:

@@ -113,9 +113,7 @@ class Reranker:
         )
         items = graph.item_features.take(candidates, axis=1)
         offsets = np.arange(len(candidates) + 1) * candidates.shape[1]
-        vector = gather_dot(queries, vectors, offsets, np.maximum(candidates, 0).ravel()).reshape(
-            candidates.shape
-        )
+        vector = gather_dot(queries, vectors, offsets, np.maximum(candidates, 0).ravel()).reshape(candidates.shape)
         vector = (vector - mean(vector)) * real
         order = np.argsort(np.where(real, -vector, np.inf), axis=1)
         rank = np.empty_like(vector)
@@ -157,7 +155,7 @@ class Reranker:
         x = np.ascontiguousarray(self.graph.item_features[: len(self.stranger_weights), known].T)[None]
         shares = np.maximum(truth.lengths, 1) ** -0.5
         for users in (shares, shares * strangers):
-            mass = np.bincount(truth.values, users[truth.owners], len(known))[: len(known)][
-                None, known
-            ].astype(np.float32)
+            mass = np.bincount(truth.values, users[truth.owners], len(known))[: len(known)][None, known].astype(
+                np.float32
+            )
             self.stranger_weights = fit_linear(x, mass, np.zeros_like(mass), self.stranger_weights)

@@ -47,9 +47,7 @@ class InBatchNegatives(Negatives):
         nodes = examples.targets.values
         if len(nodes) > count:
             nodes = nodes[np.argpartition(uniform(np.arange(len(nodes)), seed), count)[:count]]
-        return nodes, self.popularity[nodes - self.interactions.candidates.start] / len(
-            self.interactions.edges
-        )
+        return nodes, self.popularity[nodes - self.interactions.candidates.start] / len(self.interactions.edges)
 
 
 class HardNegatives:
@@ -71,6 +69,4 @@ class HardNegatives:
         share = self._first / self._last
         ranks = ((share + (1 - share) * draws) * reached[rows, None]).astype(np.int64)
         ranks = np.minimum(ranks, reached[rows, None] - 1)
-        return Ragged(
-            offsets_of(count * (reached > 0)), ranked.indices[ranked.offsets[rows, None] + ranks].ravel()
-        )
+        return Ragged(offsets_of(count * (reached > 0)), ranked.indices[ranked.offsets[rows, None] + ranks].ravel())

@@ -46,9 +46,7 @@ class Examples:
 
     def hidden_pairs(self) -> tuple[np.ndarray, np.ndarray]:
         first, second = self.also_hidden or (self.queries[:0], self.queries[:0])
-        return np.concatenate([self.queries[self.targets.owners], first]), np.concatenate(
-            [self.targets.values, second]
-        )
+        return np.concatenate([self.queries[self.targets.owners], first]), np.concatenate([self.targets.values, second])
 
     def part(self, rank: int, workers: int) -> "Examples":
         rows = np.arange(rank, len(self.queries), workers)
@@ -70,9 +68,7 @@ def epoch_slice(total: int, batch_size: int, step: int, seed: int) -> np.ndarray
 class Traverse:
     """Edges, each a query with one target. Subclass it and override `examples` for a sampler of your own."""
 
-    def __init__(
-        self, interactions: Interactions, batch_size: int, seed: int, temporal: bool = False
-    ) -> None:
+    def __init__(self, interactions: Interactions, batch_size: int, seed: int, temporal: bool = False) -> None:
         self.interactions, self.seed, self.temporal = interactions, seed, temporal
         self.batch_size = max(1, min(batch_size, self._largest_batch()))
 
@@ -114,9 +110,7 @@ class ItemPairs(Traverse):
         usable = lists.indices[earlier] != lists.indices[edges]
         users, edges, earlier = users[usable], edges[usable], earlier[usable]
         pairs = self._from_edges(lists.indices[earlier], np.arange(len(edges) + 1), edges)
-        return Examples(
-            pairs.queries, pairs.targets, pairs.weights, pairs.times, (users, pairs.targets.values)
-        )
+        return Examples(pairs.queries, pairs.targets, pairs.weights, pairs.times, (users, pairs.targets.values))
 
 
 class Histories(Traverse):
@@ -124,9 +118,7 @@ class Histories(Traverse):
 
     WINDOW, TARGET_SHARE = 64, 0.3
 
-    def __init__(
-        self, interactions: Interactions, batch_size: int, seed: int, temporal: bool = False
-    ) -> None:
+    def __init__(self, interactions: Interactions, batch_size: int, seed: int, temporal: bool = False) -> None:
         super().__init__(interactions, batch_size, seed, temporal)
         self._window = Neighbours(interactions.targets, interactions.keys)
         queries = interactions.queries

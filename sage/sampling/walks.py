@@ -32,9 +32,7 @@ class WalkNeighbours(WeightedNeighbours):
     ) -> Block:
         return self._top(self._graph, nodes, nodes, self.keys[nodes], fanout, seed, hidden, before)
 
-    def hop_from(
-        self, lists: Adjacency, nodes: np.ndarray, keys: np.ndarray, fanout: int, seed: int
-    ) -> Block:
+    def hop_from(self, lists: Adjacency, nodes: np.ndarray, keys: np.ndarray, fanout: int, seed: int) -> Block:
         """As `hop`, for nodes that have these lists in place of stored ones."""
         first_step = (
             lists.indptr,
@@ -70,16 +68,10 @@ class WalkNeighbours(WeightedNeighbours):
             visits = np.full((stop - start, walks.count, walks.length), -1, kind)
             origins = (keys[start:stop], NO_VALUES if before is None else before[start:stop])
             state = np.empty((5, max(_WALKERS, walks.count)), np.int64)
-            walk(
-                graph, first_step, first_rows[start:stop], times, hidden.table, *origins, *rule, visits, state
-            )
+            walk(graph, first_step, first_rows[start:stop], times, hidden.table, *origins, *rule, visits, state)
             scratch = np.zeros((5, 1 << (4 * most).bit_length()), kind)
-            most_visited(
-                visits.reshape(-1, most), nodes[start:stop], top[start:stop], counts[start:stop], scratch
-            )
+            most_visited(visits.reshape(-1, most), nodes[start:stop], top[start:stop], counts[start:stop], scratch)
 
         parallel_ranges(fill, len(nodes), max(1, _VISITS_A_PIECE // most))
         found = top >= 0
-        return Block(
-            nodes, None, offsets_of(np.count_nonzero(found, axis=1)), top[found], weights=counts[found]
-        )
+        return Block(nodes, None, offsets_of(np.count_nonzero(found, axis=1)), top[found], weights=counts[found])

@@ -27,9 +27,7 @@ class EntryWriter:
     def put(self, name: str, values: np.ndarray, at: int | None = None) -> None:
         """Write rows at a position, or else after the last."""
         with self._lock:
-            shape = self._arrays.setdefault(
-                name, {"dtype": values.dtype.str, "shape": [0, *values.shape[1:]]}
-            )
+            shape = self._arrays.setdefault(name, {"dtype": values.dtype.str, "shape": [0, *values.shape[1:]]})
             assert shape["dtype"] == values.dtype.str, name
             at = shape["shape"][0] if at is None else at
             shape["shape"][0] = max(shape["shape"][0], at + len(values))

@@ -97,11 +97,7 @@ class StoredGraph:
         def build(writer: EntryWriter) -> None:
             writer.put_table("columns", pa.concat_tables(self._node_parts(node_type, names)))
 
-        return (
-            self._entry(f"columns-{fingerprint(node_type, names)}", build)["columns"]
-            if names
-            else pa.table({})
-        )
+        return self._entry(f"columns-{fingerprint(node_type, names)}", build)["columns"] if names else pa.table({})
 
     def node_rows(self, node_type: str, rows: np.ndarray) -> pa.Table:
         """Every stored column of some nodes, given in rising order; only their files are read."""
@@ -110,9 +106,7 @@ class StoredGraph:
             span = self.layout.span(node_type, *run)
             inside = rows[(rows + first >= span.start) & (rows + first < span.stop)] + first - span.start
             if len(inside) or not pieces:
-                pieces.append(
-                    parts.read_part(self.segment, parts.part_name(f"nodes/{node_type}", run)).take(inside)
-                )
+                pieces.append(parts.read_part(self.segment, parts.part_name(f"nodes/{node_type}", run)).take(inside))
         return pa.concat_tables(pieces).drop_columns([parts.INDEX, parts.ID])
 
     @cached_property
@@ -136,9 +130,7 @@ class StoredGraph:
 
     def features(self, node_type: str) -> FeatureRows:
         def build(writer: EntryWriter) -> None:
-            parts.put_features(
-                writer, map(self.node_transforms(node_type).apply, self._node_parts(node_type))
-            )
+            parts.put_features(writer, map(self.node_transforms(node_type).apply, self._node_parts(node_type)))
 
         return FeatureRows(**self._entry(f"features-nodes-{self.check_type(node_type)}", build))
 
@@ -169,18 +161,12 @@ class StoredGraph:
         def read(number: int) -> None:
             name, first, stop, _ = files[number]
             table = parts.read_part(self.segment, parts.part_name(f"edges/{name}", (first, stop)))
-            stored = {
-                key: stored for key, stored in parts.STORED_NAMES.items() if stored in table.column_names
-            }
+            stored = {key: stored for key, stored in parts.STORED_NAMES.items() if stored in table.column_names}
             columns = {key: np.asarray(table[column]) for key, column in stored.items()}
             far = far_types[columns.get("relations", int(name == ends[0]))]
-            columns["indices"] = self.layout.positions(columns["indices"], far).astype(
-                index_type(self.num_nodes)
-            )
+            columns["indices"] = self.layout.positions(columns["indices"], far).astype(index_type(self.num_nodes))
             owners = self.layout.positions(np.asarray(table["node"]), self.layout.type_number(name))
-            parts.put_lists(
-                writer, self.layout.span(name, first, stop), int(first_edges[number]), owners, columns
-            )
+            parts.put_lists(writer, self.layout.span(name, first, stop), int(first_edges[number]), owners, columns)
 
         parallel_map(read, range(len(files)))
 
@@ -224,9 +210,7 @@ class StoredGraph:
                     writer.put(f"pairs-{part}", pair_keys(self.keys[ends[0]], self.keys[ends[1]]))
 
         entry = self._entry(f"cutoffs-{self._split_key}", build)
-        return TimeHoldout(
-            entry["cutoffs"], tuple(entry[name] for name in sorted(entry) if name != "cutoffs")
-        )
+        return TimeHoldout(entry["cutoffs"], tuple(entry[name] for name in sorted(entry) if name != "cutoffs"))
 
     def _select(self, split: str, codes: list[int] | None) -> Adjacency:
         lists, split = self._lists, self.view(split)
@@ -254,9 +238,7 @@ class StoredGraph:
                 edges += len(piece.indices)
 
         holdout, keys = self.holdout if split != "all" else None, self.keys
-        return Adjacency(
-            **self._entry(f"view-{fingerprint(split, codes, holdout and self._split_key)}", build)
-        )
+        return Adjacency(**self._entry(f"view-{fingerprint(split, codes, holdout and self._split_key)}", build))
 
     def message_codes(self) -> list[int]:
         directed = [about["directed"] for about in self.relations.values()]

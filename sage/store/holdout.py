@@ -30,9 +30,7 @@ class RandomHoldout:
         first, second = self.ends
         joins = _within(owners, first) & _within(lists.indices, second)
         joins |= _within(owners, second) & _within(lists.indices, first)
-        return joins * random_parts(
-            pair_keys(keys[owners], keys[lists.indices]), self.valid, self.test, self.seed
-        )
+        return joins * random_parts(pair_keys(keys[owners], keys[lists.indices]), self.valid, self.test, self.seed)
 
 
 @dataclass(frozen=True)

@@ -88,10 +88,7 @@ class _Ingest:
             return self.job.graph.partitions
         listed = sum(
             self.scan.relations[name].count
-            * (
-                (edges.target.type == node_type)
-                + (edges.source.type == node_type and self.job.lists_sources(name))
-            )
+            * ((edges.target.type == node_type) + (edges.source.type == node_type and self.job.lists_sources(name)))
             for name, edges in self.job.edges.items()
         )
         return math.ceil(listed / _EDGES_A_FILE)
@@ -105,9 +102,7 @@ class _Ingest:
             "weights": (np.float32, any(edges.weight for edges in relations.values())),
             "feature_rows": (np.int64, any(edges.features for edges in relations.values())),
         }
-        return {"indices": self.position_type} | {
-            name: kind for name, (kind, used) in optional.items() if used
-        }
+        return {"indices": self.position_type} | {name: kind for name, (kind, used) in optional.items() if used}
 
     def run(self, executor: Executor) -> None:
         node_types = {name: self._write_nodes(name) for name in self.ids}
@@ -119,9 +114,7 @@ class _Ingest:
 
         def write_lists(writer: EntryWriter) -> None:
             numbers = range(len(self.shards))
-            executor.map(
-                lambda number: self._write_shard(number, routed, int(first_edges[number]), writer), numbers
-            )
+            executor.map(lambda number: self._write_shard(number, routed, int(first_edges[number]), writer), numbers)
 
         self.segment.cache.entry("lists", write_lists, again=True)
         for shard, size in zip(self.shards, sizes, strict=True):
@@ -148,9 +141,7 @@ class _Ingest:
             return transforms.apply(part)
 
         written = prefetched(write, runs, thread_count())
-        self.segment.cache.entry(
-            f"features-nodes-{name}", lambda writer: parts.put_features(writer, written), True
-        )
+        self.segment.cache.entry(f"features-nodes-{name}", lambda writer: parts.put_features(writer, written), True)
         return {
             "count": len(nodes),
             "listed": self.scan.listed.get(name),
@@ -178,9 +169,7 @@ class _Ingest:
             order = np.asarray(numbered.order("all").project("_row").to_arrow_table().column(0))
         table = table.take(order)
         parts.write_part(self.segment, f"edge-features/{name}.parquet", table)
-        described |= parts.save_transforms(
-            self.segment, f"edges/{name}", Transforms.fit(edges.features, table)
-        )
+        described |= parts.save_transforms(self.segment, f"edges/{name}", Transforms.fit(edges.features, table))
         if has_features(described):
             self.feature_rows[name] = sum(map(len, self.feature_rows.values())) + np.argsort(order)
         return described
@@ -198,15 +187,11 @@ class _Ingest:
             owners, columns["indices"] = (sources, targets) if at_source else (targets, sources)
             order, bounds = np.empty(len(owners), np.int64), np.zeros(len(self.shards) + 2, np.int64)
             group_by_shard(self.shard_of.take(owners), bounds, order)
-            if (
-                at_source and not edges.directed and (loops := sources == targets).any()
-            ):  # a loop is listed once
+            if at_source and not edges.directed and (loops := sources == targets).any():  # a loop is listed once
                 bounds, order = offsets_of(~loops[order])[bounds], order[~loops[order]]
             constants = _ABSENT | {"relations": 2 * list(self.job.edges).index(relation) + at_source}
             listed = {
-                name: columns[name].take(order)
-                if name in columns
-                else np.full(len(order), constants[name], kind)
+                name: columns[name].take(order) if name in columns else np.full(len(order), constants[name], kind)
                 for name, kind in self.columns.items()
             }
             path = spill.path.with_suffix(f".{at_source}")
@@ -222,9 +207,7 @@ class _Ingest:
         columns = {name: np.empty(places[-1], kind) for name, kind in kinds.items()}
         for (spill, bounds), start, stop in zip(routed, places[:-1], places[1:], strict=True):
             if stop > start:
-                spill.read_into(
-                    {name: values[start:stop] for name, values in columns.items()}, bounds[number]
-                )
+                spill.read_into({name: values[start:stop] for name, values in columns.items()}, bounds[number])
         owners, columns = sort_edges(columns.pop("owners"), columns)
         parts.put_lists(writer, shard.nodes, first_edge, owners, columns)
         stored = {parts.STORED_NAMES[name]: values for name, values in columns.items()}

@@ -56,9 +56,7 @@ class Layout:
         return indices.astype(np.int32 if counts.max() * PARTITIONS < 2**31 else np.int64)
 
     def positions(self, indices: np.ndarray, type_numbers: np.ndarray | int) -> np.ndarray:
-        return self.starts[type_numbers * PARTITIONS + (indices & (PARTITIONS - 1))] + (
-            indices >> PARTITION_BITS
-        )
+        return self.starts[type_numbers * PARTITIONS + (indices & (PARTITIONS - 1))] + (indices >> PARTITION_BITS)
 
 
 def partition_runs(files: int) -> list[tuple[int, int]]:

@@ -52,9 +52,7 @@ def read_part(segment: Segment, name: str, columns: list[str] | None = None) -> 
 
 def required(columns: dict[str, np.ndarray]) -> pa.Table:
     """A table that declares no nulls, which Parquet writes faster."""
-    fields = [
-        pa.field(name, pa.from_numpy_dtype(values.dtype), nullable=False) for name, values in columns.items()
-    ]
+    fields = [pa.field(name, pa.from_numpy_dtype(values.dtype), nullable=False) for name, values in columns.items()]
     return pa.table(list(columns.values()), schema=pa.schema(fields))
 
 

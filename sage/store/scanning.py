@@ -70,9 +70,7 @@ class Scan:
     def _scan_nodes(self, name: str) -> pa.Table:
         """The node table on disk; row r is the node with code r."""
         nodes, tables = self.job.nodes[name], []
-        for rows, ids, columns in _read_ahead(
-            read_nodes(Source(nodes.path), nodes, name in self._text_types)
-        ):
+        for rows, ids, columns in _read_ahead(read_nodes(Source(nodes.path), nodes, name in self._text_types)):
             known = len(self.interners[name])
             codes = self._encode(name, ids)
             if (repeats := codes != np.arange(known, known + len(codes))).any():
@@ -106,9 +104,7 @@ class Scan:
             scanned.count += len(rows.sources)
         if not scanned.count and name == self.job.predicted:
             reasons = "".join(f"; {rows:,} rows {reason}" for reason, rows in scanned.dropped.items())
-            raise DataError(
-                f"{source.place}: relation {name!r} has no edges{reasons}. Check the path and `where`."
-            )
+            raise DataError(f"{source.place}: relation {name!r} has no edges{reasons}. Check the path and `where`.")
         return scanned
 
     def _check_time_units(self) -> None:

@@ -26,9 +26,7 @@ def read_manifest(folder: Folder, name: str) -> dict[str, Any]:
             f"{folder}/{name} is missing or damaged. Restore it, or run the job into a new output."
         ) from None
     if found > FORMAT:
-        raise StoreError(
-            f"{folder}/{name} has format {found}, but this Sage reads up to {FORMAT}. Upgrade Sage."
-        )
+        raise StoreError(f"{folder}/{name} has format {found}, but this Sage reads up to {FORMAT}. Upgrade Sage.")
     return manifest
 
 
@@ -71,9 +69,7 @@ class Segment:
             np.save(path, values, allow_pickle=False)
 
     def finish(self, content: dict[str, Any]) -> None:
-        self.folder.write_text(
-            MANIFEST, manifest_text({**content, "files": dict(sorted(self.written.items()))})
-        )
+        self.folder.write_text(MANIFEST, manifest_text({**content, "files": dict(sorted(self.written.items()))}))
 
     def described(self, key: str) -> Any:
         return (self.about or self.manifest)[key]

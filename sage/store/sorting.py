@@ -43,9 +43,7 @@ def lexical_order(keys: list[np.ndarray]) -> np.ndarray:
     return order
 
 
-def sort_edges(
-    owners: np.ndarray, columns: dict[str, np.ndarray]
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def sort_edges(owners: np.ndarray, columns: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Order by owner, time and neighbour. The other columns break ties, so input order leaves no trace."""
     if list(columns) == ["indices"] and owners.dtype == columns["indices"].dtype == np.int32:
         halves = np.stack([columns["indices"], owners], axis=1)  # little-endian: the owner is the high half

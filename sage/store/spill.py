@@ -31,8 +31,6 @@ class Spill:
 
     def take(self) -> dict[str, np.ndarray]:
         """Read everything and free the disk."""
-        columns = self.read_into(
-            {name: np.empty(self.rows, dtype) for name, (dtype, _) in self.columns.items()}
-        )
+        columns = self.read_into({name: np.empty(self.rows, dtype) for name, (dtype, _) in self.columns.items()})
         self.path.unlink()
         return columns

@@ -89,9 +89,7 @@ def draft_job(
     columns = {key: name for key, name in {"time": time, "weight": weight}.items() if name}
     next(Source(absolute(edges)).read([source, target, *columns.values()]))
     ends = {"source": {"type": "user", "column": source}, "target": {"type": "item", "column": target}}
-    notes = [
-        f"recommend items ({target}) to users ({source}), with a split {'by time' if time else 'at random'}"
-    ]
+    notes = [f"recommend items ({target}) to users ({source}), with a split {'by time' if time else 'at random'}"]
     nodes = {"nodes": {"item": _draft_nodes(items, "item", target, item_id, notes)}} if items else {}
     relation = {"path": absolute(edges), **ends, **columns}
     return {"task": "recommend", **nodes, "edges": {"interacted": relation}}, notes

@@ -78,9 +78,7 @@ class Condition:
         for node in nodes:
             if node["class"] == "FUNCTION" and node["function_name"] not in _FUNCTIONS:
                 names = sorted(name for name in _FUNCTIONS if name[0].isalpha())
-                raise self._fail(
-                    f"{node['function_name']}() is not allowed. {suggest(node['function_name'], names)}"
-                )
+                raise self._fail(f"{node['function_name']}() is not allowed. {suggest(node['function_name'], names)}")
             if node["class"] not in {*_ALLOWED, "FUNCTION"}:
                 raise self._fail(f"a {node['class'].lower()} is not allowed. Compare columns with values")
         referenced = (node["column_names"][0] for node in nodes if node["class"] == "COLUMN_REF")

@@ -19,16 +19,12 @@ def _encoder(name: str) -> Any:
     try:
         from sentence_transformers import SentenceTransformer
     except ImportError:
-        raise MissingLibrary(
-            f"The text encoder {name!r} needs the extra sage-graph[text]. Install it."
-        ) from None
+        raise MissingLibrary(f"The text encoder {name!r} needs the extra sage-graph[text]. Install it.") from None
     try:
         return SentenceTransformer(name)
     except (OSError, ValueError) as error:
         reason = str(error).splitlines()[0]
-        raise JobError(
-            f"encoder {name!r}: {reason} Name a sentence-transformers model or a folder."
-        ) from None
+        raise JobError(f"encoder {name!r}: {reason} Name a sentence-transformers model or a folder.") from None
 
 
 def encode_text(text: pa.Array, encoder: str) -> pa.Array:

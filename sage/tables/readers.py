@@ -38,17 +38,13 @@ class _Columns:
             feature = self.features.get(name)
             if feature and feature.kind == "vector":
                 columns[name] = self.values.vectors(rows, name, self._widths.get(name))
-                self._widths[name] = pc.max(pc.list_value_length(columns[name])).as_py() or self._widths.get(
-                    name, 0
-                )
+                self._widths[name] = pc.max(pc.list_value_length(columns[name])).as_py() or self._widths.get(name, 0)
             elif feature and feature.kind == "number":
                 numbers = self.values.numbers(rows, name)
                 if np.isinf(numbers).any():
                     raise rows.error(name, np.isinf(numbers), "{} is not finite. Fix it, or leave it empty.")
                 typed = self.values.typed(rows, name)
-                columns[name] = (
-                    typed if pa.types.is_integer(typed.type) else pa.array(numbers, from_pandas=True)
-                )
+                columns[name] = typed if pa.types.is_integer(typed.type) else pa.array(numbers, from_pandas=True)
             elif feature and feature.kind in ("text", "tags"):
                 columns[name] = rows.column(name)
                 if feature.encoder:
@@ -64,9 +60,7 @@ def _without_blank_rows(rows: Rows) -> Rows:
     return rows.filter(np.any([np.asarray(column.is_valid()) for column in rows.table.columns], axis=0))
 
 
-def read_edges(
-    source: Source, edges: Edges, text_types: set[str], dropped: Counter[str]
-) -> Iterator[EdgeRows]:
+def read_edges(source: Source, edges: Edges, text_types: set[str], dropped: Counter[str]) -> Iterator[EdgeRows]:
     """Ids of the types in `text_types` come as text. Rows left out are counted in `dropped`, by reason."""
     condition = Condition(edges.where, JobError) if edges.where else None
     ends = (edges.source, edges.target)
@@ -84,9 +78,7 @@ def read_edges(
         if condition and len(rows.table):
             formats = {edges.time: edges.time_format}
             typed = {name: columns.values.typed(rows, name, formats.get(name)) for name in condition.columns}
-            rows = _keep(
-                rows, condition.holds(pa.table(typed) if typed else rows.table), dropped, "fail `where`"
-            )
+            rows = _keep(rows, condition.holds(pa.table(typed) if typed else rows.table), dropped, "fail `where`")
         for end in ends:
             missing = missing_ids(rows, end.column)
             if missing.any() and edges.missing_ids == "error":
@@ -113,9 +105,7 @@ def read_edges(
             if (bad := ~np.isfinite(times)).any():
                 raise rows.error(time, bad, "{} is not a time. Fix the row, or leave it out with `where`.")
         sources, targets = (read_ids(rows, end.column, end.type in text_types) for end in ends)
-        yield EdgeRows(
-            sources, targets, times, weights, pa.table(columns.read(rows, features)) if features else None
-        )
+        yield EdgeRows(sources, targets, times, weights, pa.table(columns.read(rows, features)) if features else None)
 
 
 def _keep(rows: Rows, keep: np.ndarray, dropped: Counter[str], reason: str) -> Rows:
@@ -175,9 +165,7 @@ def loosened(edges: Edges, source: Source) -> Edges:
     needed = {"time": [edges.time], "weight": [edges.weight]}
     needed["where"] = list(Condition(edges.where, JobError).columns) if edges.where else []
     lacking = {
-        key: None
-        for key, names in needed.items()
-        if not all(match_column(name or "", available) for name in names)
+        key: None for key, names in needed.items() if not all(match_column(name or "", available) for name in names)
     }
     features = {name: feature for name, feature in edges.features.items() if match_column(name, available)}
     return edges.model_copy(update={**lacking, "features": features})

@@ -50,9 +50,7 @@ class Rows:
         number = self.first_row + (row if self.kept is None else int(self.kept[row]))
         value = self.table[column][row].as_py()
         shown = "(empty)" if value is None else repr(value)[:80]
-        return DataError(
-            f"{self.place}: column {column!r}, row {number} (from 0): {problem.replace('{}', shown)}"
-        )
+        return DataError(f"{self.place}: column {column!r}, row {number} (from 0): {problem.replace('{}', shown)}")
 
 
 def _family(kind: pa.DataType) -> str:
@@ -96,9 +94,7 @@ class Source:
             try:
                 self.files = self._list()
             except Exception as error:  # each file system has its own exceptions
-                raise DataError(
-                    f"{self.place}: cannot be listed ({redact(str(error))}). Check the path."
-                ) from None
+                raise DataError(f"{self.place}: cannot be listed ({redact(str(error))}). Check the path.") from None
             if not self.files:
                 raise DataError(f"{self.place}: no Parquet or CSV file is there. Check the path.")
 
@@ -117,9 +113,7 @@ class Source:
                 is_table = path == match or _TABLE_SUFFIX.search(path) or "." not in parts[-1]
                 if is_table and not marker and not parts[-1].upper().startswith(("README", "LICENSE")):
                     found[path] = details
-        return {
-            path: found[path] for path in sorted(found) if found[path]["size"] or found[path].get("islink")
-        }
+        return {path: found[path] for path in sorted(found) if found[path]["size"] or found[path].get("islink")}
 
     def stamp(self) -> str:
         """Changes whenever the contents may have."""
@@ -127,9 +121,7 @@ class Source:
             if self._remote:
                 return fingerprint({path: self._system.ukey(path) for path in self.files})
             states = {path: Path(path).stat() for path in self.files}
-            return fingerprint(
-                {path: (it.st_size, it.st_mtime_ns, it.st_ctime_ns) for path, it in states.items()}
-            )
+            return fingerprint({path: (it.st_size, it.st_mtime_ns, it.st_ctime_ns) for path, it in states.items()})
         digest = xxhash.xxh3_64(str(self.table.schema).encode())
         for batch in self.table.to_batches(BATCH_ROWS):
             stream = pa.BufferOutputStream()
@@ -184,18 +176,14 @@ class Source:
                 yield Rows(chosen, place, first_row, frozenset(untyped))
                 first_row += len(table)
         except (OSError, UnicodeError, pa.ArrowException, duckdb.Error) as error:
-            reason = " ".join(
-                re.split(r"Possible (?:fixes|Solution)|The search space", str(error))[0].split()
-            )
+            reason = " ".join(re.split(r"Possible (?:fixes|Solution)|The search space", str(error))[0].split())
             raise DataError(
                 f"{place}: cannot be read ({redact(reason)[:400]}). Save it as Parquet, or as UTF-8 CSV "
                 "with a header and the same number of fields in every row."
             ) from None
 
     def _parquet(self, path: str, columns: list[str] | None) -> Iterator[pa.Table]:
-        with pq.ParquetFile(
-            path, filesystem=self._system if self._remote else None, pre_buffer=False
-        ) as file:
+        with pq.ParquetFile(path, filesystem=self._system if self._remote else None, pre_buffer=False) as file:
             names = file.schema_arrow.names
             found = [match_column(name, names) for name in columns or names]
             wanted = list(dict.fromkeys(name for name in found if name)) if all(found) else names

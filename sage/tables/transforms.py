@@ -40,24 +40,18 @@ def _terms(values: pa.ChunkedArray, name: str, feature: Feature) -> tuple[np.nda
         if not is_list(lists.type):
             lists = lists.cast(TEXT)
             if feature.kind == "text":
-                lists = pc.split_pattern_regex(
-                    pc.utf8_lower(pc.utf8_normalize(lists, "NFKC")), r"[^\pL\pN\pM]+"
-                )
+                lists = pc.split_pattern_regex(pc.utf8_lower(pc.utf8_normalize(lists, "NFKC")), r"[^\pL\pN\pM]+")
             elif feature.kind == "tags":
                 # CSV writers spell a list as ['a', 'b'].
                 listed = pc.match_substring_regex(lists, r"^\[.*\]$")
-                inner = pc.replace_substring_regex(
-                    pc.utf8_trim(lists, "[]'\" "), r"['\"]?,\s*['\"]?|'\s+'", "\x1f"
-                )
+                inner = pc.replace_substring_regex(pc.utf8_trim(lists, "[]'\" "), r"['\"]?,\s*['\"]?|'\s+'", "\x1f")
                 lists = pc.if_else(listed, inner, pc.replace_substring(lists, feature.separator, "\x1f"))
                 lists = pc.split_pattern(lists, "\x1f")
             else:
                 lists = pa.LargeListArray.from_arrays(np.arange(len(lists) + 1), lists)
         terms = pc.utf8_trim_whitespace(lists.flatten().cast(TEXT))
     except pa.ArrowException:
-        raise DataError(
-            f"column {name!r} holds {values.type}, which cannot be {feature.kind}. Drop it."
-        ) from None
+        raise DataError(f"column {name!r} holds {values.type}, which cannot be {feature.kind}. Drop it.") from None
     filled = np.asarray(pc.not_equal(terms, "").fill_null(False))
     rows = np.repeat(np.arange(len(lists)), np.asarray(pc.list_value_length(lists).fill_null(0)))[filled]
     hashes = hash_text(terms.filter(filled))
@@ -82,9 +76,7 @@ class Transforms:
             values = table[_dense_column(name, feature) or name]
             if feature.kind == "number":
                 known = np.sort(_numbers(values.drop_null()))
-                fitted[f"{name}/scale"] = np.array(
-                    [known.mean(), known.std() or 1.0] if len(known) else [0.0, 1.0]
-                )
+                fitted[f"{name}/scale"] = np.array([known.mean(), known.std() or 1.0] if len(known) else [0.0, 1.0])
             elif _dense_column(name, feature):
                 fitted[f"{name}/width"] = np.array([pc.max(pc.list_value_length(values)).as_py() or 0])
             else:
@@ -124,14 +116,10 @@ class Transforms:
             present = np.asarray(values.is_valid())
             if self.features[name].kind == "number":
                 mean, spread = self.fitted[f"{name}/scale"]
-                out[:, 0] = np.nan_to_num((_numbers(values) - mean) / spread).clip(
-                    -_NUMBER_LIMIT, _NUMBER_LIMIT
-                )
+                out[:, 0] = np.nan_to_num((_numbers(values) - mean) / spread).clip(-_NUMBER_LIMIT, _NUMBER_LIMIT)
                 out[:, 1] = present
             elif width and present.any():
-                out[slice(None) if present.all() else present] = np.asarray(pc.list_flatten(values)).reshape(
-                    -1, width
-                )
+                out[slice(None) if present.all() else present] = np.asarray(pc.list_flatten(values)).reshape(-1, width)
         return FeatureRows(dense, *self._bags(table))
 
     def _bags(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

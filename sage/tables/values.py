@@ -79,9 +79,7 @@ class Values:
         if not readings:
             odd = [pc.invert(pc.match_substring_regex(text, _NUMBER_SPELLINGS[name][0])) for name in possible]
             bad = min((np.asarray(mask.fill_null(False)) for mask in odd), key=np.sum)
-            raise rows.error(
-                column, bad, "{} is not a number like the others. Fix the row, or drop the column."
-            )
+            raise rows.error(column, bad, "{} is not a number like the others. Fix the row, or drop the column.")
         first, *others = readings.values()
         for other in others:
             if (differs := np.asarray(pc.not_equal(first, other).fill_null(False))).any():
@@ -98,9 +96,7 @@ class Values:
         if not (pa.types.is_timestamp(values.type) or pa.types.is_date(values.type)):
             return self.numbers(rows, column)
         microseconds = values.cast(pa.timestamp("us", getattr(values.type, "tz", None)), safe=False)
-        return (
-            np.asarray(microseconds.cast(pa.int64()).cast(pa.float64(), safe=False).fill_null(np.nan)) / 1e6
-        )
+        return np.asarray(microseconds.cast(pa.int64()).cast(pa.float64(), safe=False).fill_null(np.nan)) / 1e6
 
     def _dates(self, rows: Rows, column: str, spelling: str | None = None) -> pa.Array:
         import duckdb
@@ -111,18 +107,14 @@ class Values:
         with connect() as database:
             database.register("spelled", pa.table({"text": text.dictionary}))
             for name in possible:
-                formats = (
-                    [name] if spelling else [day + at for day in _DATE_SPELLINGS[name] for at in _CLOCKS]
-                )
+                formats = [name] if spelling else [day + at for day in _DATE_SPELLINGS[name] for at in _CLOCKS]
                 parse = "try_strptime(text, ?)::timestamptz"
                 if not spelling:
                     parse = rf"if(text ~ '\d{{4}}\D.*', try_cast(text as timestamptz), {parse})"
                 try:
                     parsed = database.execute(f"select {parse} from spelled", [formats]).to_arrow_table()
                 except duckdb.Error as error:
-                    raise DataError(
-                        f"time_format {name!r}: {error}. Write it like '%d/%m/%Y %H:%M'."
-                    ) from None
+                    raise DataError(f"time_format {name!r}: {error}. Write it like '%d/%m/%Y %H:%M'.") from None
                 readings[name] = parsed.column(0).combine_chunks().take(text.indices)
         whole = {name: dates for name, dates in readings.items() if dates.null_count == text.null_count}
         if not whole:
@@ -163,11 +155,7 @@ class Values:
                 return _text(rows, column).cast(pa.int64())
             except pa.ArrowInvalid:
                 kind = "number"
-        return (
-            pa.array(self.numbers(rows, column), from_pandas=True)
-            if kind == "number"
-            else rows.column(column)
-        )
+        return pa.array(self.numbers(rows, column), from_pandas=True) if kind == "number" else rows.column(column)
 
     def vectors(self, rows: Rows, column: str, width: int | None) -> pa.Array:
         """Lists of float32, all of one width; in CSV, spelled like [1, 2] or 1 2."""
@@ -188,15 +176,11 @@ class Values:
         lengths = pc.list_value_length(values)
         width = width or pc.first(lengths).as_py()
         if (uneven := np.asarray(pc.not_equal(lengths, width).fill_null(False))).any():
-            raise rows.error(
-                column, uneven, f"the vector {{}} does not have the others' {width} values. Fix it."
-            )
+            raise rows.error(column, uneven, f"the vector {{}} does not have the others' {width} values. Fix it.")
         finite = np.isfinite(values.flatten().to_numpy(zero_copy_only=False))
         if not finite.all():
             bad = np.arange(len(values)) == pc.list_parent_indices(values)[int(np.argmin(finite))].as_py()
-            raise rows.error(
-                column, bad, "the vector {} holds a value that is not finite. Fix it, or make it null."
-            )
+            raise rows.error(column, bad, "the vector {} holds a value that is not finite. Fix it, or make it null.")
         return values
 
 

@@ -61,9 +61,7 @@ class Task(ABC):
         return {}
 
     @abstractmethod
-    def measure(
-        self, part: str, tuning: dict[str, Any], model: Segment | None = None
-    ) -> dict[str, Any] | None:
+    def measure(self, part: str, tuning: dict[str, Any], model: Segment | None = None) -> dict[str, Any] | None:
         """The report's figures on `valid` or `test`, or None if that is empty. `model` holds an export to use."""
 
     @abstractmethod

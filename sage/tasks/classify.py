@@ -60,9 +60,7 @@ def _classes(graph: StoredGraph) -> tuple[pa.Array, np.ndarray]:
         raise DataError(f"The label column {name!r} holds {values.type}. Give each node one label.")
     classes = values.filter(values.is_null(nan_is_null=True).to_numpy(zero_copy_only=False) == 0).unique()
     if len(classes) < 2:
-        raise DataError(
-            f"The label column {name!r} has {len(classes)} distinct labels. It needs two or more."
-        )
+        raise DataError(f"The label column {name!r} has {len(classes)} distinct labels. It needs two or more.")
     classes = classes.sort()
     return classes, np.asarray(pc.index_in(values, classes).fill_null(_NONE)).astype(np.int64)
 
@@ -86,9 +84,7 @@ class ClassifyNodes(Task):
     def _parts(self) -> np.ndarray:
         name, nodes = self.job.nodes[self.job.candidate_type].split, self.graph.candidates
         if name is None:
-            parts = random_parts(
-                self.graph.keys[nodes.start : nodes.stop], *self.graph.fractions, self.job.seed
-            )
+            parts = random_parts(self.graph.keys[nodes.start : nodes.stop], *self.graph.fractions, self.job.seed)
         else:
             text = pc.utf8_lower(
                 pc.utf8_trim_whitespace(_column(self.graph, name).cast(pa.string()))
@@ -98,17 +94,13 @@ class ClassifyNodes(Task):
                 raise DataError(
                     f"The split column {name!r} holds {min(odd)!r}. Use train, valid or test, or leave it empty."
                 )
-            parts = np.array([*(_SPLITS.get(it, _NONE) for it in names), _NONE])[
-                np.asarray(text.indices.fill_null(-1))
-            ]
+            parts = np.array([*(_SPLITS.get(it, _NONE) for it in names), _NONE])[np.asarray(text.indices.fill_null(-1))]
         return np.where(self._labels == _NONE, _NONE, parts)
 
     @cached_property
     def _trained(self) -> np.ndarray:
         fractions = self.job.nodes[self.job.candidate_type].split is None
-        rows = np.flatnonzero(
-            (self._parts != _NONE) & (self._parts <= (VIEWS[self.view] if fractions else TRAIN))
-        )
+        rows = np.flatnonzero((self._parts != _NONE) & (self._parts <= (VIEWS[self.view] if fractions else TRAIN)))
         if not len(rows):
             raise DataError("No labelled node is left to train on. Check the label and split columns.")
         return rows
@@ -127,16 +119,13 @@ class ClassifyNodes(Task):
         )
 
     def batch(self, step: int, workers: Workers) -> _Batch:
-        rows = self._trained[
-            epoch_slice(len(self._trained), self.job.train.batch_size or 1, step, self.job.seed)
-        ]
+        rows = self._trained[epoch_slice(len(self._trained), self.job.train.batch_size or 1, step, self.job.seed)]
         mine = rows[workers.rank :: workers.count]
         return _Batch(self._sample(mine, derive(self.job.seed, "step", step)), self._labels[mine], len(rows))
 
     def loss(self, batch: _Batch) -> Tensor:
         return (
-            torch.nn.functional.cross_entropy(self.network(batch.sampled), batch.labels, reduction="sum")
-            / batch.total
+            torch.nn.functional.cross_entropy(self.network(batch.sampled), batch.labels, reduction="sum") / batch.total
         )
 
     def validate(self) -> np.ndarray:
@@ -145,19 +134,14 @@ class ClassifyNodes(Task):
             sampled = self._sample(part, 0, training=False)
             with torch.no_grad():
                 right.append(
-                    self.network(to_device(sampled, self.network.device)).argmax(1).cpu().numpy()
-                    == self._labels[part]
+                    self.network(to_device(sampled, self.network.device)).argmax(1).cpu().numpy() == self._labels[part]
                 )
         return np.concatenate(right).astype(float)
 
     def _layers(self) -> Layers:
-        return Layers(
-            self.graph, self.view, self.network, edge_gates(self.network, self.graph.edge_features())
-        )
+        return Layers(self.graph, self.view, self.network, edge_gates(self.network, self.graph.edge_features()))
 
-    def measure(
-        self, part: str, tuning: dict[str, Any], model: Segment | None = None
-    ) -> dict[str, Any] | None:
+    def measure(self, part: str, tuning: dict[str, Any], model: Segment | None = None) -> dict[str, Any] | None:
         rows, name = (
             np.flatnonzero(self._parts == (VALID if part == "valid" else TEST)),
             f"logits/{self.job.candidate_type}",
@@ -169,15 +153,12 @@ class ClassifyNodes(Task):
         else:
             layers = self._layers()
             logits = (
-                sweep(self.graph, layers.lists, layers.passes(True), States(layers.given_states()))
-                .stored[name]
-                .values
+                sweep(self.graph, layers.lists, layers.passes(True), States(layers.given_states())).stored[name].values
             )
         commonest = np.full(len(rows), np.bincount(self._labels[self._trained]).argmax())
         guesses = {"model": logits[rows].argmax(axis=1), "commonest class": commonest}
         methods = {
-            name: classification_metrics(it, self._labels[rows], logits.shape[1])
-            for name, it in guesses.items()
+            name: classification_metrics(it, self._labels[rows], logits.shape[1]) for name, it in guesses.items()
         }
         return {"slices": {"all": {"nodes": len(rows), "methods": methods}}}
 
@@ -185,9 +166,7 @@ class ClassifyNodes(Task):
         export_states(self._layers(), model, reporter)
         with (
             model.writing("classes.arrow") as path,
-            pa.ipc.new_file(
-                str(path), (table := pa.table({"label": _classes(self.graph)[0]})).schema
-            ) as file,
+            pa.ipc.new_file(str(path), (table := pa.table({"label": _classes(self.graph)[0]})).schema) as file,
         ):
             file.write_table(table)
         index_spaces(self.graph, model, reporter)

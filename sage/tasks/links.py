@@ -158,9 +158,7 @@ class LinkTask(Task):
             lists["history"] = block.indices
         if not self._two_towers or self.feed.has_inputs(self.job.query_type):
             lists["queries"] = mine.queries
-        nodes, local = relabel(
-            negatives, np.concatenate(list(lists.values()), dtype=kind), self.graph.num_nodes
-        )
+        nodes, local = relabel(negatives, np.concatenate(list(lists.values()), dtype=kind), self.graph.num_nodes)
         rows = dict(
             zip(
                 lists,
@@ -177,9 +175,7 @@ class LinkTask(Task):
         else:
             nodes, before = self._with_times(nodes, rows, mine, whole)
             source = self.feed.sample(nodes, self.job.model.fanouts or [], seed, hidden, before)
-        masked = distinct(
-            np.concatenate([(owners * len(negatives) + at)[at < len(negatives)] for owners, at in known])
-        )
+        masked = distinct(np.concatenate([(owners * len(negatives) + at)[at < len(negatives)] for owners, at in known]))
         weights = np.ones(len(rows["targets"])) if mine.weights is None else np.sqrt(mine.weights)
         contrast = Contrast(
             offsets=mine.targets.offsets,
@@ -204,20 +200,14 @@ class LinkTask(Task):
             mine.times,
             mine.times[mine.targets.owners],
         ]
-        own = np.arange(
-            len(nodes), len(nodes) + len(mine.queries) + len(mine.targets.values), dtype=nodes.dtype
-        )
+        own = np.arange(len(nodes), len(nodes) + len(mine.queries) + len(mine.targets.values), dtype=nodes.dtype)
         rows["queries"], rows["targets"] = np.split(own, [len(mine.queries)])
-        return np.concatenate([nodes, mine.queries, mine.targets.values], dtype=nodes.dtype), np.concatenate(
-            before
-        )
+        return np.concatenate([nodes, mine.queries, mine.targets.values], dtype=nodes.dtype), np.concatenate(before)
 
     def _bias(self, candidates: np.ndarray, hidden: int) -> np.ndarray:
         """A target's degree does not count the edge that is being predicted."""
         degrees = self._popularity[candidates - self.graph.candidates.start] - hidden
-        return (self._two_towers * HistoryEncoder.POPULARITY * np.log1p(np.maximum(degrees, 0))).astype(
-            np.float32
-        )
+        return (self._two_towers * HistoryEncoder.POPULARITY * np.log1p(np.maximum(degrees, 0))).astype(np.float32)
 
     def loss(self, batch: LinkBatch) -> Tensor:
         network, source = self.network, batch.source
@@ -253,25 +243,17 @@ class LinkTask(Task):
             tuning |= trial.tune_reranker(self._valid, covisits_of(self.graph, self.view))
         return tuning
 
-    def measure(
-        self, part: str, tuning: dict[str, Any], model: Segment | None = None
-    ) -> dict[str, Any] | None:
+    def measure(self, part: str, tuning: dict[str, Any], model: Segment | None = None) -> dict[str, Any] | None:
         graph, held = self.graph, held_out(self.graph, part, affordable_users(self.graph, _USERS_TO_REPORT))
         if held is None:
             return None
         if model is None:
             trial, covisits = Trial(graph, held.view, self.network, tuning), covisits_of(graph, held.view)
             recommender = trial.recommender(covisits, tuning.get("rerank"))
-            return measure_ranking(
-                graph, held, recommender, trial.queries(held.users), covisits, trial.allowed
-            )
+            return measure_ranking(graph, held, recommender, trial.queries(held.users), covisits, trial.allowed)
         recommender = open_recommender(graph, model)
-        covisits = (
-            recommender.reranker.graph if self.job.task == "recommend" else covisits_of(graph, held.view)
-        )
-        vectors = model.array(f"states/query/{self.job.query_type}")[
-            np.maximum(held.users - graph.queries.start, 0)
-        ]
+        covisits = recommender.reranker.graph if self.job.task == "recommend" else covisits_of(graph, held.view)
+        vectors = model.array(f"states/query/{self.job.query_type}")[np.maximum(held.users - graph.queries.start, 0)]
         return measure_ranking(
             graph, held, recommender, stored_queries(graph, held.view, held.users, vectors), covisits, None
         )

@@ -65,14 +65,10 @@ class Trial:
             vectors = self.states.stored[name].at(positions)
         return stored_queries(self.graph, self.view, users, vectors)
 
-    def recommender(
-        self, covisits: Covisits | None = None, fitted: dict[str, Any] | None = None
-    ) -> Recommender:
+    def recommender(self, covisits: Covisits | None = None, fitted: dict[str, Any] | None = None) -> Recommender:
         index = Index(self.states.stored[f"candidate/{self.job.candidate_type}"].values)
         reranks = covisits is not None and self.job.task == "recommend"
-        return Recommender(
-            index, partial(Reranker, covisits, fitted) if reranks else None, self.job.exclude_seen
-        )  # type: ignore[arg-type]
+        return Recommender(index, partial(Reranker, covisits, fitted) if reranks else None, self.job.exclude_seen)  # type: ignore[arg-type]
 
     def ndcg(self, held: HeldOut) -> np.ndarray:
         top, _ = self.recommender().top(self.queries(held.users), K, self.allowed)
@@ -94,8 +90,7 @@ class Trial:
             fit_amounts(blend, self.states, known.users, known.truth, known.strengths),
         )
         choices = [
-            {name: prior[name] + share * (fitted[name] - prior[name]) for name in prior}
-            for share in (0, 0.5, 1)
+            {name: prior[name] + share * (fitted[name] - prior[name]) for name in prior} for share in (0, 0.5, 1)
         ]
         scores = []
         for amounts in choices:

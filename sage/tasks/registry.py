@@ -35,20 +35,14 @@ def completed(job: Job) -> Job:
         task_class(job).defaults,
         _COMMON,
     ):
-        job = job.model_copy(
-            update={name: getattr(job, name).with_defaults(it) for name, it in defaults.items()}
-        )
+        job = job.model_copy(update={name: getattr(job, name).with_defaults(it) for name, it in defaults.items()})
     for role in SAMPLERS:
         sampler_class(job, role)
     check_factory(job.index, job.model.dim or 0)
     if encoder is HistoryEncoder and len(job.model.fanouts or []) > 1:
-        job = job.model_copy(
-            update={"model": job.model.model_copy(update={"fanouts": (job.model.fanouts or [])[:1]})}
-        )
+        job = job.model_copy(update={"model": job.model.model_copy(update={"fanouts": (job.model.fanouts or [])[:1]})})
     if job.train.weak_margin and not job.edges[job.predicted].weight:
-        raise JobError(
-            f"train.weak_margin ranks edges by weight. Set edges.{job.predicted}.weight, or remove it."
-        )
+        raise JobError(f"train.weak_margin ranks edges by weight. Set edges.{job.predicted}.weight, or remove it.")
     if job.samplers.traverse == "item-pairs" and encoder is HistoryEncoder:
         raise JobError(
             "samplers.traverse: item-pairs needs a model that embeds items from neighbours, such as pinsage."

@@ -67,9 +67,7 @@ class Feed:
     def __init__(self, graph: StoredGraph, adjacency: Adjacency, network: Network) -> None:
         self.graph, self._network = graph, network
         self.sampler = neighbour_sampler(graph, adjacency)
-        self._features = {
-            name: graph.features(name) for name, it in graph.node_types.items() if has_features(it)
-        }
+        self._features = {name: graph.features(name) for name, it in graph.node_types.items() if has_features(it)}
         self._edge_features = graph.edge_features()
         self._slots: np.ndarray | None = None
         self._device_sampler = None
@@ -88,13 +86,7 @@ class Feed:
         network.features = torch.from_numpy(dense).to(network.device)
         plain = type(self.sampler) is Neighbours and not adjacency.columns().keys() - {"indices", "times"}
         fits = adjacency.indices.nbytes + 24 * len(adjacency) < _device_budget(network.device)
-        if (
-            plain
-            and fits
-            and self._reads_table
-            and not on_host(network.features)
-            and not self.graph.job.predicts_links
-        ):
+        if plain and fits and self._reads_table and not on_host(network.features) and not self.graph.job.predicts_links:
             from sage.sampling.device import DeviceSampler
 
             self._device_sampler = DeviceSampler(adjacency, self.graph.keys, network.device)
@@ -136,9 +128,7 @@ class Feed:
             return None
         groups, starts = [], offsets_of(np.array([len(rows) for rows in self._edge_features.values()]))
         for (name, features), start in zip(self._edge_features.items(), starts, strict=False):
-            rows = np.flatnonzero(
-                (block.feature_rows >= start) & (block.feature_rows < start + len(features))
-            )
+            rows = np.flatnonzero((block.feature_rows >= start) & (block.feature_rows < start + len(features)))
             groups.append(input_group(f"edges/{name}", rows, features.take(block.feature_rows[rows] - start)))
         return InputBatch(block.num_edges, groups)
 
@@ -154,7 +144,5 @@ class Feed:
         if self._device_sampler:
             return Sampled(self._device_sampler.sample(seeds, fanouts, seed), None, [None] * len(fanouts))
         batch = sample_batch(self.sampler, seeds, fanouts, seed, hidden, before, not self._reads_table)
-        inputs = (
-            None if batch.input_nodes is None else self.inputs(batch.input_nodes, seed if training else None)
-        )
+        inputs = None if batch.input_nodes is None else self.inputs(batch.input_nodes, seed if training else None)
         return Sampled(batch, inputs, [self.gates(block) for block in batch.blocks])

@@ -66,9 +66,7 @@ class _Objective(nn.Module):
 
 
 class Loop:
-    def __init__(
-        self, job: Job, task: Trainable, plan: Plan, checkpoints: Checkpoints, reporter: Reporter
-    ) -> None:
+    def __init__(self, job: Job, task: Trainable, plan: Plan, checkpoints: Checkpoints, reporter: Reporter) -> None:
         self.job, self.task, self.plan, self.checkpoints, self.reporter = (
             job,
             task,
@@ -131,11 +129,7 @@ class Loop:
 
     def _batches(self) -> Iterator[Any]:
         device = self.network.device
-        streams = (
-            [torch.cuda.Stream(device) for _ in range(min(4, thread_count()))]
-            if device.type == "cuda"
-            else []
-        )
+        streams = [torch.cuda.Stream(device) for _ in range(min(4, thread_count()))] if device.type == "cuda" else []
 
         def prepare(step: int) -> Any:
             stream = streams[step % len(streams)] if streams else None

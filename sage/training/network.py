@@ -62,9 +62,7 @@ def choose_id_types(graph: StoredGraph) -> tuple[list[str], list[str]]:
         dropped.append(max(chosen, key=lambda name: (has_features(types[name]), size[name])))
         chosen.remove(dropped[-1])
     if not chosen and not any(map(has_features, types.values())):
-        cause = (
-            f"id tables for {', '.join(dropped)} do not fit in memory" if dropped else "`model.ids` is off"
-        )
+        cause = f"id tables for {', '.join(dropped)} do not fit in memory" if dropped else "`model.ids` is off"
         raise JobError(
             f"The model would have no input: {cause}, and no node has features. "
             "Add features, lower model.dim, raise graph.memory or set model.ids: true."
@@ -128,9 +126,7 @@ class Network(nn.Module):
             self.load_state_dict(dense)
         except RuntimeError as error:
             problem = " ".join(str(error).split())[:300]
-            raise JobError(
-                f"The model's class no longer fits its weights ({problem}). Run the job again."
-            ) from None
+            raise JobError(f"The model's class no longer fits its weights ({problem}). Run the job again.") from None
         for name in tensors:
             if name.startswith(("ids/", "tokens/")) and name.endswith("/values"):
                 table = name.removesuffix("/values")
