@@ -59,7 +59,7 @@ class Run:
     def run(self, until: str | None = None, force: bool = False) -> None:
         """`force` publishes even a model that loses to its baseline."""
         with using_threads(self.job.train.threads):
-            graph = self._ingest()
+            graph = self.ingest()
             if until != "ingest":
                 fitting = self._train(graph)
                 if until != "train":
@@ -68,7 +68,7 @@ class Run:
         if self.reporter.stages:
             self.reporter.summarise()
 
-    def _ingest(self) -> StoredGraph:
+    def ingest(self) -> StoredGraph:
         segment = graph_segment(self.job, self.output)
         if segment.complete:
             self.reporter.say("Skipping ingest: the tables have not changed.")
@@ -89,9 +89,8 @@ class Run:
                 self.reporter.say(f"Left out of {name}: {rows:,} rows that {reason}.")
         for name, about in graph.node_types.items():
             if about["listed"] is not None and about["listed"] < about["count"]:
-                self.reporter.say(
-                    f"{about['count'] - about['listed']:,} {name} ids of the edges are not in the {name} table, so they have no features."
-                )
+                unlisted = about["count"] - about["listed"]
+                self.reporter.say(f"{unlisted:,} {name} ids of the edges are not in its table, and have no features.")
         return graph
 
     def _executor(self, stack: ExitStack) -> Executor:
@@ -189,6 +188,6 @@ def run_job(job: Job, reporter: Reporter, until: str | None = None, force: bool 
         Run(job, reporter).run(until, force)
     except OSError as error:
         raise StoreError(
-            f"Cannot use {redact(str(error.filename or job.output))} ({redact(str(error.strerror or error))}). Check the "
-            "path, its permissions and the free space. The published model is untouched."
+            redact(f"Cannot use {error.filename or job.output} ({error.strerror or error}). ")
+            + "Check the path, its permissions and the free space. The published model is untouched."
         ) from None

@@ -1,6 +1,7 @@
 """Writing a model's states, vectors and indexes into its segment."""
 
 from contextlib import ExitStack
+from importlib.util import find_spec
 from typing import Protocol
 
 import numpy as np
@@ -75,6 +76,9 @@ def index_spaces(graph: StoredGraph, model: Segment, reporter: Reporter) -> None
     job = graph.job
     model.about["indexes"] = {}
     if job.index == "none":
+        return
+    if job.index == "auto" and find_spec("faiss") is None:
+        reporter.say("FAISS is not installed, so there is no index and every search is exact.")
         return
     asked_by = {f"similar/{job.candidate_type}": f"similar/{job.candidate_type}"}
     if job.predicts_links:

@@ -1,7 +1,7 @@
 """A trained network applied to chunks of nodes. Only this part of inference needs torch."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -60,9 +60,7 @@ class Layers:
 
     def passes(self, whole_graph: bool) -> list[Pass]:
         types = list(self.graph.node_types)
-        layers = [
-            Pass(types, lambda *given, depth=depth: self._layer(depth, *given)) for depth in range(len(self.fanouts))
-        ]  # type: ignore[misc]
+        layers = [Pass(types, partial(self._layer, depth)) for depth in range(len(self.fanouts))]
         return layers if whole_graph and self.network.raw else [Pass(types, self._inputs), *layers]
 
     def _inputs(self, chunk: Chunk, states: States) -> dict[str, np.ndarray]:
@@ -93,11 +91,11 @@ class Layers:
             neighbours, local = relabel(block.indices[:0], block.indices, 1 << 62)
             table, rows = states.table(name, neighbours)
             h = np.concatenate([states.own(name, chunk), table.take(rows, axis=0)])
-            sources = np.concatenate([chunk.positions, neighbours])
-            block = replace(block, src_nodes=sources, indices=local + local.dtype.type(len(chunk)))
+            nodes = np.concatenate([chunk.positions, neighbours])
+            block = replace(block, src_nodes=nodes, indices=local + local.dtype.type(len(chunk)))
         with torch.no_grad():
-            moved = to_device([h, block], network.device)
-            outputs = network.encoder.layer(depth, *moved).float().cpu().numpy()
+            sources, moved = torch.from_numpy(h).to(network.device), to_device(block, network.device)
+            outputs = network.encoder.layer(depth, sources, moved).float().cpu().numpy()
         if depth + 1 < len(self.fanouts):
             return {f"layer-{depth + 1}": outputs}
         job, own = self.graph.job, chunk.node_type

@@ -76,7 +76,8 @@ class _HostLinear(torch.autograd.Function):
 
         parts = parallel_ranges(run, len(inputs), _ROWS * (1 + len(inputs) // (32 * _ROWS))) or [run(0, 0)]
         if for_inputs is not None and context.lists:
-            for_inputs = host.scatter_sum(for_inputs, *context.lists, context.sources)
+            selves, offsets, indices, weights = context.lists
+            for_inputs = host.scatter_sum(for_inputs, selves, offsets, indices, weights, context.sources)
         context.inputs = context.lists = None
         for_weight = torch.stack([part[0] for part in parts]).sum(0)
         for_bias = torch.from_numpy(np.sum([part[1] for part in parts], axis=0))
@@ -103,7 +104,8 @@ def _floor(relu: bool) -> float:
     return 0.0 if relu else -np.inf
 
 
-def linear(h: Tensor, layer: nn.Linear, relu: bool = False) -> Tensor:
+def linear(h: Tensor, layer: Any, relu: bool = False) -> Tensor:
+    """An nn.Linear, and a ReLU if asked."""
     if on_host(h):
         result: Tensor = _HostLinear.apply(h, layer.weight, layer.bias, _floor(relu), None)
         return result

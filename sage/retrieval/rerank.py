@@ -62,7 +62,7 @@ class Reranker:
         if not hasattr(self._scratch, "arrays"):
             users, items = len(self.graph.user_scale), len(self.graph.neighbours)
             self._scratch.arrays = np.zeros((users, 2), np.float32), np.zeros(items, np.float32)
-        return self._scratch.arrays  # type: ignore[no-any-return]
+        return self._scratch.arrays
 
     def extra_candidates(self, histories: Adjacency, given: np.ndarray, exclude_seen: bool) -> np.ndarray:
         """Trending items, those of the closest users and, if they may repeat, the history's own."""

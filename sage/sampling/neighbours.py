@@ -32,7 +32,7 @@ def block_of(adjacency: Adjacency, nodes: np.ndarray, offsets: np.ndarray, edges
 def _with_columns(adjacency: Adjacency, block: Block) -> Block:
     columns = adjacency.columns()
     names = [name for name in ("weights", "relations", "feature_rows") if name in columns]
-    return replace(block, **{name: columns[name].take(block.edges) for name in names}) if names else block
+    return replace(block, **{name: columns[name][block.edges] for name in names}) if names else block
 
 
 class Neighbours:

@@ -101,7 +101,7 @@ class StoredGraph:
 
     def node_rows(self, node_type: str, rows: np.ndarray) -> pa.Table:
         """Every stored column of some nodes, given in rising order; only their files are read."""
-        first, pieces = self.ranges[node_type].start, []
+        first, pieces = self.ranges[node_type].start, list[pa.Table]()
         for run in self.node_types[node_type]["node_parts"]:
             span = self.layout.span(node_type, *run)
             inside = rows[(rows + first >= span.start) & (rows + first < span.stop)] + first - span.start
@@ -153,7 +153,7 @@ class StoredGraph:
     def _read_lists(self, writer: EntryWriter) -> None:
         from sage.tables.interning import index_type
 
-        files = [(name, *part) for name, about in self.node_types.items() for part in about["edge_parts"]]
+        files: list[tuple] = [(name, *part) for name, about in self.node_types.items() for part in about["edge_parts"]]
         first_edges = offsets_of(np.array([size for *_, size in files]))
         ends = [about[end] for about in self.relations.values() for end in ("source", "target")]
         far_types = np.array([self.layout.type_number(name) for name in ends])

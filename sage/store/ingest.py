@@ -36,10 +36,8 @@ _ABSENT = {"times": -np.inf, "weights": 1.0, "feature_rows": -1}
 
 def graph_segment(job: Job, output: Folder) -> Segment:
     """The segment that holds, or will hold, this job's tables as they are now."""
-    tables = [
-        [name, Source(table.path).stamp(), table.model_dump(exclude={"path"})]
-        for name, table in (*job.nodes.items(), *job.edges.items())
-    ]
+    named: list[tuple[str, Any]] = [*job.nodes.items(), *job.edges.items()]
+    tables = [[name, Source(table.path).stamp(), table.model_dump(exclude={"path"})] for name, table in named]
     directions = [job.lists_sources(name) for name in job.edges]
     return Segment(output, f"graphs/{fingerprint(FORMAT, tables, directions, job.graph.partitions)}")
 

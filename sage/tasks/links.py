@@ -100,11 +100,11 @@ class LinkTask(Task):
     @cached_property
     def traverse(self) -> Traverse:
         options = (self.job.train.batch_size, self.job.seed, self.job.samplers.temporal)
-        return sampler_class(self.job, "traverse")(self._interactions, *options)  # type: ignore[no-any-return]
+        return sampler_class(self.job, "traverse")(self._interactions, *options)
 
     @cached_property
     def _negatives(self) -> Negatives:
-        return sampler_class(self.job, "negatives")(self._interactions)  # type: ignore[no-any-return]
+        return sampler_class(self.job, "negatives")(self._interactions)
 
     @cached_property
     def _hard_negatives(self) -> HardNegatives:

@@ -1,6 +1,7 @@
 """From sampled nodes to what the network reads. It touches nothing that training changes, so it can run ahead."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -70,7 +71,7 @@ class Feed:
         self._features = {name: graph.features(name) for name, it in graph.node_types.items() if has_features(it)}
         self._edge_features = graph.edge_features()
         self._slots: np.ndarray | None = None
-        self._device_sampler = None
+        self._device_sampler: Any = None
         if network.raw:
             self._place_features(adjacency)
 

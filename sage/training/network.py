@@ -45,12 +45,13 @@ def input_width(job: Job) -> int:
 def choose_id_types(graph: StoredGraph) -> tuple[list[str], list[str]]:
     """The node types that get an id table, and those that `auto` leaves out for lack of memory."""
     job, types = graph.job, graph.node_types
+    dropped: list[str] = []
     if isinstance(job.model.ids, list):
-        chosen, dropped = job.model.ids, []
+        chosen = job.model.ids
     elif job.model.ids is False:
-        chosen, dropped = [], []
+        chosen = []
     else:
-        chosen, dropped = list(types), []
+        chosen = list(types)
         if job.predicts_links and job.query_type != job.candidate_type:
             chosen.remove(job.query_type)  # embedded from history, so that new ones are as good as old
         elif not job.predicts_links and job.model.ids == "auto":
