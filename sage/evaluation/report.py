@@ -4,17 +4,27 @@ from typing import Any
 
 from rich.table import Table
 
-from sage.store.graph import StoredGraph
+from sage.evaluation.page import render_html
+from sage.evaluation.verdict import figure, metric_name, what_was_measured
+from sage.store.graph import StoredGraph, has_features
+
+__all__ = ["build_report", "headline", "loses_to_baseline", "render_html"]
 
 REPORT_FORMAT = 1
-METRIC_NAMES = {
-    "recall": "Recall",
-    "ndcg": "NDCG",
-    "hit_rate": "Hit rate",
-    "mrr": "MRR",
-    "accuracy": "Accuracy",
-    "macro_f1": "Macro F1",
-}
+
+
+def _signals(graph: StoredGraph) -> list[str]:
+    """What the job's data offers. A tuned weight on anything else has no effect."""
+    job, several = graph.job, len(graph.relations) > 1
+    offered = {
+        "time": job.edges[job.predicted].time,
+        "weight": job.edges[job.predicted].weight,
+        "features": has_features(graph.node_types[job.candidate_type]),
+        "other relations": several,
+        "item neighbours": several or job.query_type == job.candidate_type,
+        "repeats": not job.exclude_seen,
+    }
+    return [name for name, present in offered.items() if present]
 
 
 def build_report(
@@ -37,6 +47,7 @@ def build_report(
             key: value if isinstance(value, float) or key == "by" else "file"
             for key, value in vars(job.holdout).items()
         },
+        "signals": _signals(graph),
         "validation_metric": metric,
         "training": training,
         "tuning": model.get("tuning", {}),
@@ -46,35 +57,16 @@ def build_report(
     }
 
 
-def what_was_measured(report: dict[str, Any]) -> str:
-    measured = report["evaluation"]
-    if measured is None:
-        return "Nothing was held out, so nothing was measured."
-    everyone = measured["slices"]["all"]
-    who = (
-        f"{everyone['nodes']:,} nodes"
-        if "nodes" in everyone
-        else f"{'a sample of ' * measured['sampled']}{everyone['users']:,} users"
-    )
-    which = "The published model" if measured["model"] == "published" else "The model before its refit on all the data"
-    split = "test split" if measured["part"] == "test" else "validation split, which also tuned it"
-    return f"{which}, on the {split} ({who}):"
-
-
 def headline(report: dict[str, Any]) -> list[Any]:
     """Things for Rich to print."""
     measured = report["evaluation"]
     if measured is None:
         return [what_was_measured(report)]
     methods = measured["slices"]["all"]["methods"]
-    keys, suffix = list(methods["model"])[:2], f"@{measured['k']}" if "k" in measured else ""
-    table = Table("", *(METRIC_NAMES[key] + suffix for key in keys), box=None)
+    keys = list(methods["model"])[:2]
+    table = Table("", *(metric_name(key, measured) for key in keys), box=None)
     for name, figures in methods.items():
-        cells = [
-            f"{it['mean']:.4f}" + (f" ± {it['interval']:.4f}" if "interval" in it else "")
-            for it in map(figures.get, keys)
-        ]
-        table.add_row(report["model"] if name == "model" else name, *cells)
+        table.add_row(report["model"] if name == "model" else name, *(figure(figures[key]) for key in keys))
     return [what_was_measured(report), table]
 
 
@@ -85,9 +77,3 @@ def loses_to_baseline(report: dict[str, Any]) -> str | None:
         if baseline in methods and (own := methods["model"][key]["mean"]) < (other := methods[baseline][key]["mean"]):
             return f"loses to {baseline} ({key} {own:.4f} against {other:.4f})"
     return None
-
-
-def render_html(report: dict[str, Any]) -> str:
-    import html
-
-    return f"<p>{html.escape(what_was_measured(report))}</p>"

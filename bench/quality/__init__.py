@@ -1,0 +1,1 @@
+"""How well Sage recommends, scored outside Sage, beside tuned baselines. Run `python -m bench.quality`."""
