@@ -4,7 +4,7 @@ import inspect
 import json
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sage.core.errors import JobError, StoreError, TrainingError
 from sage.core.files import Folder, checksum, fingerprint, redact
@@ -13,18 +13,14 @@ from sage.core.plugins import load_class
 from sage.core.progress import Reporter
 from sage.core.protocols import Executor, LocalExecutor
 from sage.core.threads import using_threads
-from sage.evaluation.report import build_report, headline, loses_to_baseline, render_html
-from sage.nn.compute import choose_device, torch_threads
 from sage.store import versions
 from sage.store.graph import StoredGraph
 from sage.store.ingest import graph_segment, ingest
 from sage.store.segments import FORMAT, Segment
 from sage.tables.sources import Source
-from sage.tasks.base import Task
-from sage.tasks.fitting import Fitting
-from sage.tasks.registry import completed, task_class
-from sage.training.checkpoints import load_network
-from sage.training.network import choose_id_types
+
+if TYPE_CHECKING:  # torch loads only if there is something to train
+    from sage.tasks.fitting import Fitting
 
 # Settings that say where and how fast a job runs, but not what it learns.
 _NOT_LEARNED: dict[str, Any] = {
@@ -46,25 +42,29 @@ def _holdout_stamp(job: Job, part: str) -> Any:
 
 
 class Run:
-    def __init__(self, job: Job, reporter: Reporter) -> None:
+    def __init__(self, job: Job, reporter: Reporter, until: str | None = None) -> None:
         if job.output is None:
             raise JobError("The job has no output. Add `output: runs/NAME`, or give --output.")
-        self.job, self.reporter, self.output = completed(job), reporter, Folder(job.output)
+        self.reporter, self.output, self.until = reporter, Folder(job.output), until
         if not self.output.remote and Path(job.output).is_file():
             raise JobError(f"output: {job.output} is a file. Name a folder.")
+        if until != "ingest":
+            from sage.tasks.registry import completed
+
+            job = completed(job)
+        self.job = job
         self.live = versions.live_version(self.output)
         self.stamps = {part: _holdout_stamp(job, part) for part in ("valid", "test")}
         self.described_job = json.loads(redact(self.job.model_dump_json(indent=1)))
 
-    def run(self, until: str | None = None, force: bool = False) -> None:
+    def run(self, force: bool = False) -> None:
         """`force` publishes even a model that loses to its baseline."""
         with using_threads(self.job.train.threads):
             graph = self.ingest()
-            if until != "ingest":
+            if self.until != "ingest":
                 fitting = self._train(graph)
-                if until != "train":
-                    with torch_threads(1):  # from here on Sage's own threads divide the work
-                        self._publish(fitting, self._finish(fitting), force)
+                if self.until != "train":
+                    self._publish(fitting, self._finish(fitting), force)
         if self.reporter.stages:
             self.reporter.summarise()
 
@@ -75,10 +75,7 @@ class Run:
         else:
             with self.reporter.stage("ingest") as stage:
                 ingest(self.job, segment, LocalExecutor())
-                stage.count, stage.unit = (
-                    sum(it["count"] for it in segment.manifest["relations"].values()),
-                    "edges",
-                )
+                stage.count, stage.unit = StoredGraph(segment, self.job).num_edges, "edges"
         graph = StoredGraph(segment, self.job)
         versions.note_ingested(self.output, {"graph": segment.name, "job": self.described_job})
         counts = [f"{about['count']:,} {name} nodes" for name, about in graph.node_types.items()]
@@ -100,7 +97,10 @@ class Run:
 
         return stack.enter_context(RayExecutor(self.job))
 
-    def _train(self, graph: StoredGraph) -> Fitting:
+    def _train(self, graph: StoredGraph) -> "Fitting":
+        from sage.tasks.fitting import Fitting
+        from sage.training.network import choose_id_types
+
         id_types, dropped = choose_id_types(graph)
         for name in dropped:
             self.reporter.say(
@@ -122,45 +122,17 @@ class Run:
             stage.count, stage.unit = sum(it.manifest["record"]["steps"] for it in {first, final}), "steps"
         return fitting
 
-    def _trained(self, graph: StoredGraph, weights: Segment, view: str) -> Task:
-        network = load_network(graph, weights)
-        network.place(choose_device(self.job.train.device if self.job.train.workers == 1 else "cpu"))
-        return task_class(self.job)(graph, graph.view(view), network)
+    def _finish(self, fitting: "Fitting") -> Segment:
+        from sage.tasks.finishing import finish
 
-    def _finish(self, fitting: Fitting) -> Segment:
-        graph, refitted = fitting.graph, fitting.final is not fitting.first
         model = Segment(self.output, f"models/{fingerprint(fitting.final.name, self.job.index, self.stamps['test'])}")
-        if model.complete:
-            return model
-        task, tuning, measured = self._trained(graph, fitting.first, "train"), {}, None
-        if not self.job.train.steps and task.can_validate and self.job.predicts_links:
-            with self.reporter.stage("tune"):
-                tuning = task.tune()
-
-        def measure(part: str, exported: Segment | None) -> dict[str, Any] | None:
-            with self.reporter.stage("evaluate"):
-                figures = task.measure(part, tuning, exported)
-            return figures and {"part": part, "model": "published" if exported else "before refit", **figures}
-
-        test_is_file = not isinstance(self.stamps["test"], float)
-        if refitted:
-            if not test_is_file:
-                measured = measure("test", None) or measure("valid", None)
-            task = self._trained(graph, fitting.final, "all")
-        task.export(tuning, model, self.reporter)
-        if test_is_file or not refitted:
-            measured = measure("test", model) or (None if refitted else measure("valid", model))
-        records = {"train": fitting.first, **({"refit": fitting.final} if refitted else {})}
-        training = {name: weights.manifest["record"] for name, weights in records.items()}
-        report = build_report(graph, task.metric, training, measured, model.about, self.reporter.timings())
-        with model.writing("report.json") as path:
-            path.write_text(json.dumps(report, indent=1, ensure_ascii=False), "utf-8")
-        with model.writing("report.html") as path:
-            path.write_text(render_html(report), "utf-8")
-        model.finish(model.about)
+        if not model.complete:
+            finish(fitting, model, self.reporter)
         return model
 
-    def _publish(self, fitting: Fitting, model: Segment, force: bool) -> None:
+    def _publish(self, fitting: "Fitting", model: Segment, force: bool) -> None:
+        from sage.evaluation.report import headline, loses_to_baseline
+
         report = json.loads(model.fetch("report.json").read_text("utf-8"))
         self.reporter.console.print(*headline(report), sep="\n")
         content = {"graph": fitting.graph.segment.name, "weights": fitting.final.name, "model": model.name}
@@ -185,7 +157,7 @@ def run_job(job: Job, reporter: Reporter, until: str | None = None, force: bool 
     if until not in (None, "ingest", "train"):
         raise JobError(f"until: {until!r} is not a stage. Choose from: ingest, train.")
     try:
-        Run(job, reporter).run(until, force)
+        Run(job, reporter, until).run(force)
     except OSError as error:
         raise StoreError(
             redact(f"Cannot use {error.filename or job.output} ({error.strerror or error}). ")

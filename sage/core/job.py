@@ -279,8 +279,13 @@ class Job(Section):
         for name, nodes in self.nodes.items():
             if taken := {"query", "rank", "id", "score"}.intersection(nodes.keep) - {nodes.id}:
                 raise ValueError(f"nodes.{name}.keep: results have their own {taken.pop()!r}; rename the column")
+            if taken := {"_id", "_index"}.intersection(nodes.columns):
+                raise ValueError(f"nodes.{name}: the store has its own column {taken.pop()!r}; rename yours")
             if nodes.label in nodes.features:
                 raise ValueError(f"nodes.{name}.features: remove {nodes.label!r}, which is the label")
+        for name, edges in self.edges.items():
+            if edges.source.column == edges.target.column:
+                raise ValueError(f"edges.{name}: source and target are both {edges.source.column!r}; name two columns")
         if not self.predicts_links and sum(bool(nodes.label) for nodes in self.nodes.values()) != 1:
             raise ValueError("classify-nodes needs `label: COLUMN` on exactly one node type")
         parts = [self.holdout.valid, self.holdout.test]

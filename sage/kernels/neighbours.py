@@ -44,6 +44,11 @@ def running_weights(indptr: np.ndarray, weights: np.ndarray, out: np.ndarray) ->
 
 
 @inline
+def weight_at(cumulative: np.ndarray, start: int, edge: int) -> float:
+    return cumulative[edge] - (cumulative[edge - 1] if edge > start else 0.0) if len(cumulative) else 1.0
+
+
+@inline
 def pick_edge(cumulative: np.ndarray, start: int, stop: int, draw: float) -> int:
     if len(cumulative):
         return first_above(cumulative, start, stop - 1, draw * cumulative[stop - 1])
@@ -109,7 +114,7 @@ def _draw_visible(
             continue
         clock = unit(~stream, edge - start)
         if len(cumulative) and stop - start > wanted:
-            clock = -np.log(1.0 - clock) / (cumulative[edge] - (cumulative[edge - 1] if edge > start else 0.0))
+            clock = -np.log(1.0 - clock) / weight_at(cumulative, start, edge)
         if taken < wanted:
             edges[taken], ranks[taken] = edge, clock
             if clock > ranks[worst]:

@@ -126,13 +126,13 @@ def scatter_max(gradient: np.ndarray, winners: np.ndarray, first: int, stop: int
 
 
 @kernel
-def add_bias(values: np.ndarray, bias: np.ndarray, floor: float) -> None:
-    """Add the bias in place; a floor of 0 is a ReLU, and one of -inf is none."""
+def add_bias(values: np.ndarray, bias: np.ndarray, floor: float, out: np.ndarray) -> None:
+    """A floor of 0 is a ReLU, and one of -inf is none."""
     least = np.float32(floor)
     for row in range(len(values)):
         for column in range(len(bias)):
             value = values[row, column] + bias[column]
-            values[row, column] = least if value < least else value
+            out[row, column] = least if value < least else value
 
 
 @kernel

@@ -1,9 +1,39 @@
 """Random walks with restarts, and their most visited nodes (PinSage's neighbourhoods)."""
 
+from typing import Any
+
 import numpy as np
 
-from sage.kernels.jit import first_above, kernel, mix, prefetch, unit
-from sage.kernels.neighbours import is_hidden, pick_edge
+from sage.kernels.jit import first_above, inline, kernel, mix, prefetch, unit
+from sage.kernels.neighbours import ANY_NEIGHBOUR, is_hidden, pick_edge, weight_at
+
+_MOST_SCANNED = 256
+
+
+@inline
+def _visible_edge(
+    indices: np.ndarray,
+    cumulative: np.ndarray,
+    hidden: np.ndarray,
+    node: int,
+    start: int,
+    stop: int,
+    stream: Any,
+    counter: int,
+) -> int:
+    """Redraw past hidden edges and, if nearly all the weight is hidden, scan a bounded run of the rest."""
+    for attempt in range(8):
+        edge = pick_edge(cumulative, start, stop, unit(stream, counter + attempt))
+        if not is_hidden(hidden, node, np.int64(indices[edge])):
+            return edge
+    stream = mix(stream + np.uint64(counter))
+    first, chosen, total = np.int64(unit(stream, 0) * (stop - start)), -1, 0.0
+    for offset in range(min(stop - start, _MOST_SCANNED)):
+        edge = start + (first + offset) % (stop - start)
+        if not is_hidden(hidden, node, np.int64(indices[edge])):
+            total += weight_at(cumulative, start, edge)
+            chosen = edge if unit(stream, offset + 1) * total <= weight_at(cumulative, start, edge) else chosen
+    return chosen
 
 
 @kernel
@@ -47,14 +77,10 @@ def walk(
                 start, stop = indptr[node], indptr[node + 1]
                 if len(before):
                     stop = first_above(times, start, stop, before[origin[walker]])
-                chosen = -1
-                if stop > start:
-                    for attempt in range(8):
-                        draw = unit(np.uint64(stream[walker]), 16 * step + attempt)
-                        chosen = pick_edge(cumulative, start, stop, draw)
-                        if not len(hidden) or not is_hidden(hidden, node, np.int64(indices[chosen])):
-                            break
-                        chosen = -1
+                own = np.uint64(stream[walker])
+                chosen = pick_edge(cumulative, start, stop, unit(own, 16 * step)) if stop > start else -1
+                if len(hidden) and chosen >= 0 and is_hidden(hidden, node, np.int64(ANY_NEIGHBOUR)):
+                    chosen = _visible_edge(indices, cumulative, hidden, node, start, stop, own, 16 * step)
                 edge[walker] = chosen
                 prefetch(indices, chosen)
             kept = 0
@@ -66,7 +92,7 @@ def walk(
                 if counted[0] <= node < counted[1]:
                     flat[place] = node
                     place += 1
-                    survives = unit(np.uint64(stream[walker]), 16 * step + 8) >= restart
+                    survives = unit(np.uint64(stream[walker]), 16 * step + 9) >= restart
                     goes_on &= survives & (np.uint32(place) % np.uint32(length) != 0)
                 prefetch(graph[0], node)
                 at[kept], slot[kept], stream[kept], origin[kept] = node, place, stream[walker], origin[walker]

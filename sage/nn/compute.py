@@ -19,6 +19,7 @@ class _Mode:
 
 
 mode = _Mode()
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def on_host(tensor: Tensor) -> bool:
@@ -66,10 +67,17 @@ def product_type() -> torch.dtype:
     return torch.bfloat16 if mode.bf16 else torch.float32
 
 
-def matmul(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
-    """A product outside autograd. In float32 on a CPU it uses NumPy's BLAS: torch's is half as fast on AMD."""
-    if on_host(left) and left.dtype == torch.float32:
-        target = None if out is None else out.numpy()
-        return torch.from_numpy(np.matmul(left.detach().numpy(), right.detach().numpy(), out=target))
-    result = left.detach() @ right.detach()
+def matmul(left: Tensor, right: Tensor, out: Tensor | None = None, recurring: bool = True) -> Tensor:
+    """A product outside autograd.
+
+    In float32 on a CPU, torch's own is half as fast on AMD as oneDNN's. But oneDNN compiles code for each
+    shape, so shapes that are not `recurring` go to NumPy.
+    """
+    left, right = left.detach(), right.detach()
+    if not on_host(left) or left.dtype != torch.float32:
+        result = left @ right
+    elif recurring and _HAS_ONEDNN:
+        result = torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
+    else:
+        return torch.from_numpy(np.matmul(left.numpy(), right.numpy(), out=None if out is None else out.numpy()))
     return result if out is None else out.copy_(result)

@@ -17,11 +17,9 @@ from sage.nn.ops import neighbour_mean, own_rows, scatter, shares
 _ROWS = 1024
 
 
-def _product(left: np.ndarray, right: np.ndarray | Tensor, whole: bool, out: np.ndarray | None = None) -> Tensor:
+def _operand(values: np.ndarray | Tensor, whole: bool) -> Tensor:
     # oneDNN compiles bf16 code for each new shape, so the odd last piece stays in float32.
-    kind = product_type() if whole else torch.float32
-    operands = (torch.from_numpy(left).to(kind), torch.as_tensor(right).to(kind))
-    return matmul(*operands, None if out is None else torch.from_numpy(out))
+    return torch.as_tensor(values).to(product_type() if whole else torch.float32)
 
 
 class _HostLinear(torch.autograd.Function):
@@ -38,7 +36,7 @@ class _HostLinear(torch.autograd.Function):
         rows, width = len(lists[0]) if lists else len(table), weight.shape[1]
         inputs = table if not lists else scratch((rows, width)) if training else None
         out = scratch((rows, len(weight)))
-        matrices = (weight.detach().T, weight.detach().T.to(product_type()))
+        matrices = [_operand(weight.detach().T.contiguous(), whole) for whole in (False, True)]
 
         def fill(start: int, stop: int) -> None:
             piece = scratch((stop - start, width)) if inputs is None else inputs[start:stop]
@@ -46,8 +44,8 @@ class _HostLinear(torch.autograd.Function):
                 selves, offsets, indices, weights = lists
                 kernels.gather_sum(table, selves[start:stop], offsets[start : stop + 1], indices, weights, piece)
             whole = stop - start == _ROWS
-            _product(piece, matrices[whole], whole, out[start:stop])
-            kernels.add_bias(out[start:stop], offset, floor)
+            product = matmul(_operand(piece, whole), matrices[whole], recurring=whole)
+            kernels.add_bias(product.float().numpy(), offset, floor, out[start:stop])
 
         parallel_ranges(fill, rows, _ROWS)
         result = torch.from_numpy(out)
@@ -60,26 +58,27 @@ class _HostLinear(torch.autograd.Function):
         weight, result = context.saved_tensors
         incoming, outputs, inputs = array(gradient), array(result), context.inputs
         for_inputs = scratch(inputs.shape) if context.needs_input_grad[0] else None
-        matrices = (weight.detach(), weight.detach().to(product_type()))
+        matrices = [_operand(weight.detach(), whole) for whole in (False, True)]
 
         def run(first: int, last: int) -> tuple[Tensor, np.ndarray]:
-            for_weight, for_bias = torch.zeros_like(weight), np.zeros(len(weight), np.float32)
+            for_weight, for_bias = torch.zeros(weight.shape[::-1]), np.zeros(len(weight), np.float32)
             masked = scratch((_ROWS, len(weight)))
             for start in range(first, last, _ROWS):
                 rows = slice(start, min(start + _ROWS, last))
                 piece, whole = masked[: rows.stop - start], rows.stop - start == _ROWS
                 kernels.through_floor(incoming[rows], outputs[rows], context.floor, piece, for_bias)
-                for_weight += _product(piece.T, inputs[rows], whole)
+                right = _operand(piece, whole)
+                for_weight += matmul(_operand(inputs[rows], whole).T, right, recurring=whole)
                 if for_inputs is not None:
-                    _product(piece, matrices[whole], whole, for_inputs[rows])
+                    matmul(right, matrices[whole], torch.from_numpy(for_inputs[rows]), recurring=whole)
             return for_weight, for_bias
 
-        parts = parallel_ranges(run, len(inputs), _ROWS * (1 + len(inputs) // (32 * _ROWS))) or [run(0, 0)]
+        parts = parallel_ranges(run, len(inputs), _ROWS * (1 + len(inputs) // (12 * _ROWS))) or [run(0, 0)]
         if for_inputs is not None and context.lists:
             selves, offsets, indices, weights = context.lists
             for_inputs = host.scatter_sum(for_inputs, selves, offsets, indices, weights, context.sources)
         context.inputs = context.lists = None
-        for_weight = torch.stack([part[0] for part in parts]).sum(0)
+        for_weight = torch.stack([part[0] for part in parts]).sum(0).T.contiguous()
         for_bias = torch.from_numpy(np.sum([part[1] for part in parts], axis=0))
         return None if for_inputs is None else torch.from_numpy(for_inputs), for_weight, for_bias, None, None
 

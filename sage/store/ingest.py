@@ -22,7 +22,7 @@ from sage.store.layout import Layout, partition_runs, partition_sizes
 from sage.store.scanning import Scan
 from sage.store.segments import FORMAT, Segment
 from sage.store.sorting import sort_edges
-from sage.store.spill import Spill
+from sage.store.spill import Spill, take_chunked
 from sage.tables.expressions import connect
 from sage.tables.interning import index_type, stable_keys
 from sage.tables.readers import concat_columns
@@ -134,7 +134,7 @@ class _Ingest:
             span = self.layout.span(name, *run)
             codes = self.codes[name][span.start - nodes.start : span.stop - nodes.start]
             columns = {parts.INDEX: self.indices[span.start : span.stop], parts.ID: ids.take(codes)}
-            part = pa.table(columns | {column: _take(table[column], codes) for column in table.column_names})
+            part = pa.table(columns | {column: take_chunked(table[column], codes) for column in table.column_names})
             parts.write_part(self.segment, parts.part_name(f"nodes/{name}", run), part)
             return transforms.apply(part)
 
@@ -163,8 +163,9 @@ class _Ingest:
             return described
         table = concat_columns(scanned.features)
         with connect() as database:  # sorted by value, so that input order leaves no trace
-            numbered = database.from_arrow(table.append_column("_row", pa.array(np.arange(len(table)))))
-            order = np.asarray(numbered.order("all").project("_row").to_arrow_table().column(0))
+            names = [*(f"column{number}" for number in range(table.num_columns)), "number"]
+            numbered = database.from_arrow(pa.table([*table.columns, np.arange(len(table))], names))
+            order = np.asarray(numbered.order("all").project("number").to_arrow_table().column(0))
         table = table.take(order)
         parts.write_part(self.segment, f"edge-features/{name}.parquet", table)
         described |= parts.save_transforms(self.segment, f"edges/{name}", Transforms.fit(edges.features, table))
@@ -216,12 +217,3 @@ class _Ingest:
         }
         name = parts.part_name(f"edges/{shard.node_type}", shard.run)
         parts.write_part(self.segment, name, parts.required(stored), sorted_column="node")
-
-
-def _take(column: pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
-    """column.take(rows), without the copy of the whole column that Arrow makes first."""
-    order = np.argsort(rows)
-    ordered, starts = rows[order], offsets_of(np.array([len(chunk) for chunk in column.chunks], np.int64))
-    cuts = np.searchsorted(ordered, starts)
-    pieces = [chunk.take(ordered[cuts[n] : cuts[n + 1]] - starts[n]) for n, chunk in enumerate(column.chunks)]
-    return pa.chunked_array(pieces, column.type).combine_chunks().take(np.argsort(order))

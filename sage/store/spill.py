@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+
+from sage.core.ragged import offsets_of
 
 
 @dataclass(frozen=True)
@@ -34,3 +37,20 @@ class Spill:
         columns = self.read_into({name: np.empty(self.rows, dtype) for name, (dtype, _) in self.columns.items()})
         self.path.unlink()
         return columns
+
+
+def take_chunked(column: pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
+    """column.take(rows), without the copy of the whole column that Arrow makes first."""
+    order, starts = np.argsort(rows), offsets_of(np.array([len(chunk) for chunk in column.chunks], np.int64))
+    cuts = np.searchsorted(rows[order], starts)
+    pieces = [(chunk, order[cuts[n] : cuts[n + 1]], starts[n]) for n, chunk in enumerate(column.chunks)]
+    pieces = [(chunk, places, rows[places] - start) for chunk, places, start in pieces if len(places)]
+    if pieces and column.type == pa.large_list(pa.float32()) and not column.null_count:
+        width = len(pieces[0][0][0])
+        if all((np.diff(chunk.offsets) == width).all() for chunk, _, _ in pieces):  # Arrow would take value by value
+            vectors = np.empty((len(rows), width), np.float32)
+            for chunk, places, taken in pieces:
+                vectors[places] = np.asarray(chunk.flatten()).reshape(len(chunk), width)[taken]
+            return pa.LargeListArray.from_arrays(np.arange(len(rows) + 1) * width, vectors.ravel())
+    joined = pa.chunked_array([chunk.take(taken) for chunk, _, taken in pieces], column.type)
+    return joined.combine_chunks().take(np.argsort(order))

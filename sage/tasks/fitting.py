@@ -10,7 +10,7 @@ from sage.store.graph import StoredGraph
 from sage.store.segments import Segment
 from sage.tasks.base import Task
 from sage.tasks.registry import task_class
-from sage.training.checkpoints import Checkpoints, save_tensors
+from sage.training.checkpoints import Checkpoints, load_tensors, save_tensors
 from sage.training.loop import Loop, Plan
 from sage.training.network import Network
 from sage.training.workers import Workers
@@ -38,6 +38,10 @@ class Fitting:
     first: Segment
     final: Segment
 
+    @property
+    def refits(self) -> bool:
+        return self.final.name != self.first.name
+
     def __call__(self, reporter: Reporter) -> None:
         workers = Workers.current()
         with using_threads(self.graph.job.train.threads):
@@ -46,16 +50,18 @@ class Fitting:
                 task = self.task("train")
                 record = self._fit(task, first_plan(task), self.first, reporter)
                 del task
-            if self.final.name != self.first.name:
-                task = self.task("all")
-                scale = 1 if self.graph.job.train.steps else task.length()[0] / record["per_epoch"]
-                steps, stop = (math.ceil(record[key] * scale) for key in ("planned", "kept"))
-                self._fit(
-                    task,
-                    Plan("refit", steps, stop, 0, self.graph.job.train.warmup or 0.0),
-                    self.final,
-                    reporter,
-                )
+            if self.refits:
+                workers.wait()  # for the first weights to be written
+                self._refit(record, reporter)
+
+    def _refit(self, record: dict, reporter: Reporter) -> None:
+        task, options = self.task("all"), self.graph.job.train
+        scale = 1 if options.steps else task.length()[0] / record["per_epoch"]
+        steps, stop = (math.ceil(record[key] * scale) for key in ("planned", "kept"))
+        if (share := task.network.encoder.refit_share) and not options.steps:
+            task.network.restore(load_tensors(self.first))
+            steps = stop = math.ceil(share * stop)
+        self._fit(task, Plan("refit", steps, stop, 0, options.warmup or 0.0), self.final, reporter)
 
     def task(self, view: str) -> Task:
         """A task with fresh weights."""

@@ -1,0 +1,59 @@
+"""From trained weights to a model segment: tune, measure, export and report."""
+
+import json
+from typing import Any
+
+from sage.core.progress import Reporter
+from sage.evaluation.page import render_html
+from sage.evaluation.report import build_report
+from sage.nn.compute import choose_device, torch_threads
+from sage.store.graph import StoredGraph
+from sage.store.segments import Segment
+from sage.tasks.base import Task
+from sage.tasks.fitting import Fitting
+from sage.tasks.registry import task_class
+from sage.training.checkpoints import load_network
+
+
+def _trained(graph: StoredGraph, weights: Segment, view: str) -> Task:
+    network, options = load_network(graph, weights), graph.job.train
+    # With several workers the GPUs may all be on other machines.
+    network.place(choose_device("auto" if options.workers > 1 and options.device == "cuda" else options.device))
+    return task_class(graph.job)(graph, graph.view(view), network)
+
+
+def finish(fitting: Fitting, model: Segment, reporter: Reporter) -> None:
+    graph, job = fitting.graph, fitting.graph.job
+    task, tuning, measured = _trained(graph, fitting.first, "train"), dict[str, Any](), None
+
+    def measure(parts: list[str], exported: Segment | None) -> dict[str, Any] | None:
+        """On the first of these parts that is not empty."""
+        with reporter.stage("evaluate") as stage:
+            for part in parts:
+                if figures := task.measure(part, tuning, exported):
+                    everyone = figures["slices"]["all"]
+                    stage.unit = "users" if "users" in everyone else "nodes"
+                    stage.count = everyone[stage.unit]
+                    return {"part": part, "model": "published" if exported else "before refit", **figures}
+        return None
+
+    with torch_threads(1):  # Sage's own threads divide this work
+        if job.predicts_links and not job.train.steps and task.can_validate:
+            with reporter.stage("tune"):
+                tuning = task.tune()
+        # The refit has seen the held-out fractions, so only a file can measure it.
+        test_is_file = not isinstance(job.holdout.test, float)
+        if fitting.refits:
+            measured = None if test_is_file else measure(["test", "valid"], None)
+            task = _trained(graph, fitting.final, "all")
+        task.export(tuning, model, reporter)
+        if test_is_file or not fitting.refits:
+            measured = measure(["test"] if fitting.refits else ["test", "valid"], model)
+    weights = {"train": fitting.first, **({"refit": fitting.final} if fitting.refits else {})}
+    records = {name: segment.manifest["record"] for name, segment in weights.items()}
+    report = build_report(graph, task.metric, records, measured, model.about, reporter.timings())
+    with model.writing("report.json") as path:
+        path.write_text(json.dumps(report, indent=1, ensure_ascii=False), "utf-8")
+    with model.writing("report.html") as path:
+        path.write_text(render_html(report), "utf-8")
+    model.finish(model.about)
