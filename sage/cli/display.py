@@ -12,18 +12,19 @@ def _cell(value: Any) -> str:
     return text if len(text) <= 60 else f"{text[:59]}…"
 
 
+def _shown(column: str, value: Any) -> str:
+    if column == "score":
+        return f"{value:.4f}"
+    is_id = column in ("query", "id") and str(value).isprintable()
+    return str(value) if is_id else _cell(value)  # an id is never cut short
+
+
 def print_table(columns: dict[str, list[Any]]) -> None:
     from rich.cells import cell_len
 
     rendered = []
     for name, values in columns.items():
-        cells = [
-            _cell(name),
-            *(
-                f"{it:.4f}" if name == "score" else str(it) if name == "id" and str(it).isprintable() else _cell(it)
-                for it in values
-            ),
-        ]
+        cells = [_cell(name), *(_shown(name, value) for value in values)]
         width, numeric = max(map(cell_len, cells)), all(isinstance(it, int | float | None) for it in values)
         pads = [" " * (width - cell_len(cell)) for cell in cells]
         rendered.append([pad + cell if numeric else cell + pad for pad, cell in zip(pads, cells, strict=True)])

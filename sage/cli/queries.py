@@ -1,5 +1,6 @@
 """The commands that ask a published model."""
 
+import glob
 import json
 import re
 import sys
@@ -52,13 +53,11 @@ def _show(tables: Iterable[Any], as_json: bool, to: str | None) -> None:
 
 def _named_files(words: list[str] | None, flag: str) -> dict[Any, str] | None:
     """NAME=FILE pairs; a bare file has the name None."""
-    import os
-
     from sage.core.files import absolute
 
     named: dict[Any, str] = {}
     for word in words or []:
-        match = None if os.path.exists(word) else re.fullmatch(r"(\w[\w-]*)=(.+)", word)
+        match = None if glob.glob(glob.escape(word)) or glob.glob(word) else re.fullmatch(r"(\w[\w-]*)=(.+)", word)
         name, path = match.groups() if match else (None, word)
         if name in named:
             raise QueryError(f"{flag} is given twice for {name or 'one relation'}. Name a folder or a glob.")
@@ -96,16 +95,10 @@ def recommend(
         raise QueryError(
             f"It is not clear what {more[0]!r} belongs to. Put --for, --history or --exclude before each id."
         )
-    whom = {
-        "ids": ids and ids + (more or []),
-        "histories": [history + (more or [])] if history else _named_files(histories, "--histories"),
-    }
-    options = {"where": where, "exclude": exclude, "only": only, "exact": exact, "rerank": not no_rerank}
-    _show(
-        _load(out).recommendations(**{key: it or None for key, it in whom.items()}, all=everyone, k=k, **options),
-        as_json,
-        to,
-    )  # type: ignore[arg-type]
+    model, ids = _load(out), [*ids, *(more or [])] if ids else None
+    given = [[*history, *(more or [])]] if history else _named_files(histories, "--histories")
+    options: dict[str, Any] = {"where": where, "exclude": exclude, "only": only, "exact": exact}
+    _show(model.recommendations(ids, k, histories=given, all=everyone, rerank=not no_rerank, **options), as_json, to)
 
 
 def similar(

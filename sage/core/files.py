@@ -97,10 +97,18 @@ class Folder:
     def _location(self) -> tuple[Any, str]:
         return file_system(self.url)
 
-    def _remote(self, name: str) -> tuple[Any, str]:
+    @contextmanager
+    def _remote(self, name: str) -> Iterator[tuple[Any, str]]:
         system, root = self._location
         system.invalidate_cache()  # other processes write here too
-        return system, f"{root}/{name}".rstrip("/")
+        try:
+            yield system, f"{root}/{name}".rstrip("/")
+        except (FileExistsError, FileNotFoundError, UnicodeError):
+            raise
+        except Exception as error:  # each file system has its own exceptions
+            raise StoreError(
+                f"{self} cannot be used ({redact(str(error))}). Check the URL, your credentials and the connection."
+            ) from None
 
     @property
     def mirror(self) -> Path:
@@ -113,34 +121,37 @@ class Folder:
     def exists(self, name: str = "") -> bool:
         if not self.remote:
             return self.path(name).exists()
-        system, path = self._remote(name)
-        return bool(system.exists(path))
+        with self._remote(name) as (system, path):
+            return bool(system.exists(path))
 
     def names(self) -> list[str]:
         if not self.remote:
             return sorted(os.listdir(self.url)) if os.path.isdir(self.url) else []
-        system, path = self._remote("")
-        found = system.ls(path, detail=False) if system.exists(path) else []
+        with self._remote("") as (system, path):
+            found = system.ls(path, detail=False) if system.exists(path) else []
         return sorted(entry.rstrip("/").rsplit("/", 1)[-1] for entry in found)
 
     @contextmanager
-    def writing(self, name: str) -> Iterator[Path]:
-        """A local path to fill; the file appears whole or not at all."""
+    def writing(self, name: str, mirrored: bool = True) -> Iterator[Path]:
+        """A local path to fill; the file appears whole or not at all. A `mirrored` remote file stays in the cache."""
         with replacing(self.path(name)) as temporary:
             yield temporary
             if self.remote:
-                system, path = self._remote(name)
-                system.makedirs(path.rsplit("/", 1)[0], exist_ok=True)
-                system.put_file(str(temporary), path)
+                with self._remote(name) as (system, path):
+                    if "s3" not in system.protocol:  # there it would create a mistyped bucket
+                        system.makedirs(path.rsplit("/", 1)[0], exist_ok=True)
+                    system.put_file(str(temporary), path)
+        if self.remote and not mirrored:
+            self.path(name).unlink()
 
     def fetch(self, name: str, expected: str | None = None, verify: bool = False) -> Path:
         """A local path to an immutable file. Remote files are always checked against `expected`."""
         local = self.path(name)
-        if self.remote and not (local.exists() and expected == checksum(local)) and self.exists(name):
-            with replacing(local) as temporary:
-                system, path = self._remote(name)
-                system.get_file(path, str(temporary))
+        if self.remote and not (local.exists() and expected == checksum(local)):
             verify = True
+            if self.exists(name):
+                with replacing(local) as temporary, self._remote(name) as (system, path):
+                    system.get_file(path, str(temporary))
         if not local.exists():
             raise StoreError(f"{self}/{name} is missing. Restore it, or run the job into a new output.")
         if verify and expected and checksum(local) != expected:
@@ -153,8 +164,8 @@ class Folder:
     def read_text(self, name: str) -> str:
         if not self.remote:
             return self.path(name).read_text("utf-8-sig")
-        system, path = self._remote(name)
-        return str(system.cat_file(path).decode("utf-8-sig"))
+        with self._remote(name) as (system, path):
+            return str(system.cat_file(path).decode("utf-8-sig"))
 
     def write_text(self, name: str, text: str) -> None:
         with self.writing(name) as path:
@@ -163,20 +174,23 @@ class Folder:
     def create_text(self, name: str, text: str) -> None:
         """Write a file only if it does not exist; raises FileExistsError otherwise."""
         if self.remote:
-            system, path = self._remote(name)
-            system.pipe_file(path, text.encode(), mode="create")
+            with self._remote(name) as (system, path):
+                system.pipe_file(path, text.encode(), mode="create")
             return
         draft = f".{uuid.uuid4().hex}"
         self.write_text(draft, text)
         try:
             os.link(self.path(draft), self.path(name))
+        except OSError:  # no hard links here, or the file exists, which this reports too
+            with self.path(name).open("x", encoding="utf-8") as file:
+                file.write(text)
         finally:
             self.path(draft).unlink()
 
     def remove(self, name: str = "") -> None:
         if self.remote and self.exists(name):
-            system, path = self._remote(name)
-            system.rm(path, recursive=True)
+            with self._remote(name) as (system, path):
+                system.rm(path, recursive=True)
         if self.path(name).is_dir():
             shutil.rmtree(self.path(name), ignore_errors=True)
         else:

@@ -29,7 +29,7 @@ class _Loader(yaml.SafeLoader):
 def _parse(text: str, place: str) -> Any:
     try:
         return yaml.load(text, _Loader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""
         raise JobError(f"{place}{line}: {getattr(error, 'problem', error)}. Fix the YAML.") from None
@@ -118,4 +118,5 @@ def _explain(error: ValidationError) -> str:
     if first["type"] == "missing":
         return f"{place}this key is required. Add it."
     found = f" (found {first['input']!r})" if isinstance(first["input"], str | int | float | None) else ""
-    return f"{place}{message}{found}."
+    quotes = " Put quotes around it." * (first["type"] == "string_type" and isinstance(first["input"], int | float))
+    return f"{place}{message}{found}.{quotes}"

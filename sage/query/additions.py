@@ -12,7 +12,7 @@ from sage.core.adjacency import Adjacency
 from sage.core.errors import DataError, QueryError, suggest
 from sage.core.features import FeatureRows
 from sage.core.files import absolute
-from sage.core.job import as_source
+from sage.core.job import IN_MEMORY, Edges, Nodes, as_source
 from sage.core.ragged import distinct, offsets_of
 from sage.inference.states import Chunk
 from sage.store.graph import StoredGraph, has_features
@@ -31,26 +31,32 @@ def open_source(given: Any) -> Source:
     return Source(absolute(source) if isinstance(source, str) else source)
 
 
+def _can_supply(source: Source, columns: list[str], edges: Edges) -> bool:
+    if not all(match_column(end.column, columns) for end in (edges.source, edges.target)):
+        return False
+    # Tables that were given in memory all have one path, so only a filter shows that they were one log.
+    return bool(loosened(edges, source).where) if edges.where else edges.path != IN_MEMORY
+
+
 def read_edge_tables(graph: StoredGraph, given: Any) -> dict[str, EdgeRows]:
-    """By relation. A table with no relation named is the predicted one's, and any other's that filters the same log."""
+    """By relation. A table with no relation named is the predicted one's, and any other's that read the same log."""
     job, found = graph.job, {}
     tables = dict(given) if isinstance(given, Mapping) else {} if given is None else {None: given}
     for name, table in tables.items():
         if name is not None and name not in job.edges:
             raise QueryError(f"There is no relation {name!r}. {suggest(name, job.edges)}")
         source, main = open_source(table), job.edges[name or job.predicted]
-        columns = source.head().table.column_names
+        columns = source.head([main.source.column, main.target.column]).table.column_names
         for other, edges in job.edges.items():
-            has_ends = all(match_column(end.column, columns) for end in (edges.source, edges.target))
-            same_log = name is None and edges.path == main.path and has_ends and loosened(edges, source).where
-            if edges is main or same_log:
-                found[other] = read_all_edges(source, loosened(edges, source), graph.text_types)
+            same_log = name is None and edges.path == main.path
+            if edges is not main and not (same_log and _can_supply(source, columns, edges)):
+                continue
+            widths = graph.edge_transforms(other).widths if has_features(graph.relations[other]) else None
+            found[other] = read_all_edges(source, loosened(edges, source), graph.text_types, widths)
     return found
 
 
 def read_node_tables(graph: StoredGraph, given: Mapping[str, Any]) -> dict[str, tuple[pa.Array, pa.Table]]:
-    from sage.core.job import Nodes
-
     found = {}
     for name, table in given.items():
         nodes = graph.job.nodes.get(graph.check_type(name)) or Nodes(path="", id=graph.job.id_column(name))

@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -121,6 +121,7 @@ class Model:
         if is_table(histories):
             edges = read_edge_tables(graph, histories)
         else:
+            histories = list(histories) if isinstance(histories, Iterable) else [histories]
             if any(isinstance(it, str) or not hasattr(it, "__len__") for it in histories):
                 raise QueryError("`histories` is a list of lists of ids, such as [[1, 260]], or an edge table.")
             items, lists = self._catalogue(self.job.candidate_type), [as_ids(it) for it in histories]
@@ -200,7 +201,7 @@ class Model:
         """Write `to/<node type>/*.parquet`, with the columns `id` and `embedding`."""
         types = self._space_types(space)
         vectors = {name: (self._graph.ids(name), self._published.state(f"{space}/{name}").values) for name in types}
-        write_embeddings(vectors, to, self._about(space))
+        write_embeddings(vectors, to, self._about(space) | {"nodes": "all"})
 
     def _compute(
         self, space: str, types: list[str], edges: Any, nodes: Mapping[str, Any]
@@ -235,11 +236,13 @@ class Model:
         `edges` is a table, or a dict of tables by relation; they add to the stored edges. A table in `nodes`
         changes only the columns that it has.
         """
-        if edges is None and not nodes:
+        if edges is None and (nodes is None or (isinstance(nodes, Mapping) and not nodes)):
             raise QueryError("There is nothing to embed. Give edges, nodes or both.")
+        if not isinstance(nodes, Mapping | None):
+            raise QueryError(f"`nodes` maps node types to tables, such as {{{self.job.candidate_type!r}: table}}.")
         vectors = self._compute(space, self._space_types(space), edges, nodes or {})
         if to is not None:
-            write_embeddings(vectors, to, self._about(space))
+            write_embeddings(vectors, to, self._about(space) | {"nodes": "some"})
         return {name: embedding_table(*found) for name, found in vectors.items()}
 
     def predict(self, nodes: Any = None, *, edges: Any = None, to: Location | None = None) -> pa.Table:
@@ -248,6 +251,8 @@ class Model:
             raise QueryError(f"This model's task is {self.job.task}, which has no labels. Use recommend or similar.")
         name, catalogue = self.job.candidate_type, self._catalogue(self.job.candidate_type)
         stored = self._published.state(f"logits/{name}").values
+        if edges is not None and nodes is not None and not is_table(nodes):
+            nodes = pa.table({self.job.id_column(name): as_ids(nodes)})
         if nodes is None and edges is None:
             ids, logits = catalogue.ids.take(catalogue.index.order), stored[catalogue.index.order]
         elif nodes is None or is_table(nodes):

@@ -1,6 +1,7 @@
 """Results as files."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -17,6 +18,10 @@ from sage.core.threads import parallel_map, prefetched, ranges
 
 EXPORT_FORMAT = 1
 _BYTES_A_FILE = 128 << 20
+_FORMULA = r"^([=+\-@\t\r])"
+# Ids such as -x7Q and @ann must still join with the user's tables, and can call nothing.
+_FORMULA_ID = r"^([=\t\r]|[+\-@][^(|!]*[(|!])"
+_ABOUT = "_sage.json"
 
 
 def embedding_table(ids: pa.Array, vectors: np.ndarray) -> pa.Table:
@@ -28,12 +33,17 @@ def plain(ids: pa.Array) -> pa.Array:
     return ids.cast(pa.string()) if ids.type == pa.large_string() else ids
 
 
+def _finite(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, list):
+        return [_finite(inner) for inner in value]
+    if isinstance(value, dict):
+        return {key: _finite(inner) for key, inner in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def json_text(table: pa.Table) -> str:
-    rows = table.to_pylist()
-    for name in (column.name for column in table.schema if pa.types.is_floating(column.type)):
-        for row in rows:
-            row[name] = row[name] if row[name] is not None and np.isfinite(row[name]) else None
-    return json.dumps(rows, ensure_ascii=False, default=str)
+    return json.dumps(_finite(table.to_pylist()), ensure_ascii=False, default=str)
 
 
 def _for_spreadsheets(table: pa.Table) -> pa.Table:
@@ -41,14 +51,14 @@ def _for_spreadsheets(table: pa.Table) -> pa.Table:
     import pyarrow.compute as pc
 
     columns = []
-    for values in table.columns:
+    for name, values in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_nested(values.type):
             values = pa.array(
                 [None if it is None else json.dumps(it, ensure_ascii=False, default=str) for it in values.to_pylist()],
                 pa.string(),
             )
         if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
-            values = pc.replace_substring_regex(values, r"^([=+\-@\t\r])", r"'\1")
+            values = pc.replace_substring_regex(values, _FORMULA_ID if name in ("query", "id") else _FORMULA, r"'\1")
         columns.append(values)
     return pa.table(columns, [re.sub(r"^[=+\-@]", r"'\g<0>", name) for name in table.column_names])
 
@@ -79,8 +89,23 @@ def write_tables(tables: Iterable[pa.Table], to: str | os.PathLike[str]) -> None
     suffix = Path(name).suffix.lower()
     if suffix not in (".parquet", ".csv", ".json"):
         raise QueryError(f"{os.fspath(to)}: cannot tell the format. End the name in .parquet, .csv or .json.")
-    with Folder(folder or "/").writing(name) as path:
+    with Folder(folder or "/").writing(name, mirrored=False) as path:
         _write(iter(tables), path, suffix)
+
+
+def _replaceable(folder: Folder, node_types: Iterable[str], about: dict[str, Any]) -> list[str]:
+    """The files of an earlier export. Anything else that would be lost or mixed in is an error."""
+    try:
+        earlier = json.loads(folder.read_text(_ABOUT)) if folder.exists(_ABOUT) else {}
+    except ValueError:
+        earlier = {}
+    if earlier.get("nodes") == "all" and about["nodes"] != "all":
+        raise QueryError(f"{folder} holds an export of every node, which these vectors would replace. Name another.")
+    files = [name for name in earlier.get("files", []) if re.fullmatch(r"\w[\w-]*/part-\d+\.parquet", name)]
+    for name in (f"{node_type}/{file}" for node_type in node_types for file in (folder / node_type).names()):
+        if name.endswith(".parquet") and name not in files and "/." not in name:
+            raise QueryError(f"{folder}/{name} is not from an earlier export. Move it, or name another folder.")
+    return files
 
 
 def write_embeddings(
@@ -90,29 +115,26 @@ def write_embeddings(
     import pyarrow.parquet as pq
 
     folder = Folder(to)
+    earlier = _replaceable(folder, vectors, about)
     metadata = {f"sage.{key}": str(value) for key, value in about.items()}
-    earlier = json.loads(folder.read_text("_sage.json"))["files"] if folder.exists("_sage.json") else []
-
-    def write(piece: tuple[str, int, tuple[int, int]]) -> str:
-        node_type, number, (start, stop) = piece
-        ids, values = vectors[node_type]
-        name = f"{node_type}/part-{number:05d}.parquet"
-        with folder.writing(name) as path:
-            table = embedding_table(ids[start:stop], values[start:stop]).replace_schema_metadata(metadata)
-            pq.write_table(table, path, compression="none", use_dictionary=False, write_statistics=["id"])
-        return name
-
-    pieces = [
-        (name, *piece)
-        for name, (_, values) in vectors.items()
-        for piece in enumerate(ranges(len(values), _BYTES_A_FILE // (4 * values.shape[1])))
-    ]
-    files = parallel_map(write, pieces)
-    for name in set(earlier) - set(files):
-        if re.fullmatch(r"\w[\w-]*/part-\d+\.parquet", name):
-            folder.remove(name)
+    pieces = {
+        f"{node_type}/part-{number:05d}.parquet": (ids[start:stop], values[start:stop])
+        for node_type, (ids, values) in vectors.items()
+        for number, (start, stop) in enumerate(ranges(len(values), _BYTES_A_FILE // (4 * values.shape[1])))
+    }
     counts = {name: {"count": len(values), "width": values.shape[1]} for name, (_, values) in vectors.items()}
-    folder.write_text(
-        "_sage.json",
-        json.dumps({"format": EXPORT_FORMAT, **about, "node_types": counts, "files": files}, indent=1),
-    )
+
+    def describe(files: Iterable[str], complete: bool) -> None:
+        content = {"format": EXPORT_FORMAT, **about, "complete": complete, "node_types": counts, "files": sorted(files)}
+        folder.write_text(_ABOUT, json.dumps(content, indent=1))
+
+    def write(name: str) -> None:
+        with folder.writing(name, mirrored=False) as path:
+            table = embedding_table(*pieces[name]).replace_schema_metadata(metadata)
+            pq.write_table(table, path, compression="none", use_dictionary=False, write_statistics=["id"])
+
+    describe({*earlier, *pieces}, complete=False)  # so that an interrupted export can be run again
+    parallel_map(write, list(pieces))
+    for name in set(earlier) - set(pieces):
+        folder.remove(name)
+    describe(pieces, complete=True)

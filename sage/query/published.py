@@ -20,7 +20,11 @@ if TYPE_CHECKING:
 
 
 def open_graph(output: Folder, version: dict[str, Any]) -> StoredGraph:
-    return StoredGraph(Segment(output, version["graph"]), Job.model_validate(version["job"]))
+    try:
+        job = Job.model_validate(version["job"])
+    except ValueError:
+        raise StoreError(f"{output} was made with job settings that this Sage lacks. Upgrade Sage.") from None
+    return StoredGraph(Segment(output, version["graph"]), job)
 
 
 class Published:

@@ -1,6 +1,7 @@
 """The user's side of a ranked query: ids and filters in, a table out."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from typing import Any
@@ -15,13 +16,13 @@ from sage.store.graph import StoredGraph
 
 def as_ids(given: Any) -> list[Any] | pa.Array:
     """One id or many, from a list, an array or a column."""
-    if isinstance(given, list | pa.Array):
-        return given
-    if isinstance(given, pa.ChunkedArray):
-        return given.combine_chunks()
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        return [given]
-    return given.tolist() if hasattr(given, "tolist") else list(given)
+    if isinstance(given, pa.Array | pa.ChunkedArray):
+        return given.combine_chunks() if isinstance(given, pa.ChunkedArray) else given
+    if hasattr(given, "columns"):
+        raise QueryError("Expected ids, but got a table. Give one of its columns.")
+    given = given.tolist() if hasattr(given, "tolist") else given
+    many = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    return [it.as_py() if isinstance(it, pa.Scalar) else it for it in (given if many else [given])]
 
 
 def is_table(given: Any) -> bool:
@@ -84,6 +85,8 @@ class Catalogue:
         mask = np.ones(len(self), bool) if where is None else self._meets(where).copy()
         if only is not None:
             rows = self.index.find(self.listed(only) if is_table(only) else as_ids(only))
+            if len(rows) and rows.max() < 0:
+                warnings.warn(f"`only` lists no known {self.node_type}, so there are no results.", stacklevel=2)
             mask &= np.bincount(rows[rows >= 0], minlength=len(mask)) > 0
         rows = self.index.find(exclude)
         mask[rows[rows >= 0]] = False
@@ -101,7 +104,8 @@ class Catalogue:
             for end in (edges.source, edges.target)
             if end.type == self.node_type
         ]
-        names, columns = [job.id_column(self.node_type), *ends, "id"], source.head().table.column_names
+        names = [job.id_column(self.node_type), *ends, "id"]
+        columns = source.head(names).table.column_names
         column = next((name for name in names if match_column(name, columns)), names[0])
         return read_id_list(source, column, self.node_type in self.graph.text_types)
 

@@ -50,7 +50,7 @@ def _open_entry(folder: Path) -> dict[str, Any] | None:
         index = json.loads((folder / _INDEX).read_text())
         if any((folder / name).stat().st_size != size for name, size in index["sizes"].items()):
             return None
-    except (OSError, ValueError):
+    except (OSError, ValueError, KeyError, TypeError):
         return None
     entry: dict[str, Any] = {}
     for name, size in index["sizes"].items():

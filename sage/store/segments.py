@@ -15,23 +15,26 @@ from sage.store.cache import Cache
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+_MOST_BYTES_VERIFIED = 64 << 20
 
 
 def read_manifest(folder: Folder, name: str) -> dict[str, Any]:
+    damaged = StoreError(f"{folder}/{name} is missing or damaged. Restore it, or run the job into a new output.")
     try:
         manifest: dict[str, Any] = json.loads(folder.read_text(name))
         found = int(manifest["format"])
-    except (OSError, ValueError, KeyError, TypeError):
-        raise StoreError(
-            f"{folder}/{name} is missing or damaged. Restore it, or run the job into a new output."
-        ) from None
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise damaged from None
     if found > FORMAT:
         raise StoreError(f"{folder}/{name} has format {found}, but this Sage reads up to {FORMAT}. Upgrade Sage.")
+    if manifest.pop("checksum", None) not in (None, fingerprint(manifest)):
+        raise damaged
     return manifest
 
 
 def manifest_text(content: dict[str, Any]) -> str:
-    return json.dumps({"format": FORMAT, **content}, ensure_ascii=False)
+    stored = json.loads(json.dumps({"format": FORMAT, **content}))  # as a reader will see it
+    return json.dumps(stored | {"checksum": fingerprint(stored)}, ensure_ascii=False)
 
 
 class Segment:
@@ -78,9 +81,12 @@ class Segment:
         return self.folder.fetch(name, self.written.get(name) or self.manifest["files"][name], verify)
 
     def array(self, name: str) -> np.ndarray:
-        """Mapped, so a local file's checksum is read only if it does not open."""
+        """Mapped, so a large local file's checksum is read only if it does not open."""
+        path = self.fetch(f"{name}.npy", verify=False)
+        if not self.folder.remote and path.stat().st_size <= _MOST_BYTES_VERIFIED:
+            self.fetch(f"{name}.npy")
         try:
-            return np.asarray(np.load(self.fetch(f"{name}.npy", verify=False), mmap_mode="c"))
+            return np.asarray(np.load(path, mmap_mode="c"))
         except (ValueError, EOFError):
             self.fetch(f"{name}.npy")
             raise

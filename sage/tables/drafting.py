@@ -12,6 +12,7 @@ from sage.tables.sources import Rows, Source, is_list, is_text, match_column
 from sage.tables.values import Values
 
 _RESULT_COLUMNS = {"query", "rank", "id", "score"}
+_BOOKKEEPING = r"column\d+|Unnamed: \d+|__index_level_\d+__|_id|_index"
 
 
 def _feature(values: pa.Array) -> str | dict[str, str] | None:
@@ -20,6 +21,8 @@ def _feature(values: pa.Array) -> str | dict[str, str] | None:
     if not len(values):
         return None
     if is_list(kind):
+        if pa.types.is_nested(kind.value_type):
+            return None
         even = len(pc.list_value_length(values).unique()) == 1
         return "vector" if even and pa.types.is_floating(kind.value_type) else "tags"
     if pa.types.is_boolean(kind):
@@ -45,9 +48,13 @@ def _feature(values: pa.Array) -> str | dict[str, str] | None:
     return "text" if share(r"\s") > 0.2 else None
 
 
+def _id_names(edge_column: str, node_type: str) -> list[str]:
+    return [edge_column, "id", f"{node_type}_id", f"{node_type}id", node_type]
+
+
 def _id_column(rows: Rows, edge_column: str, node_type: str) -> str:
     names = rows.table.column_names
-    for name in (edge_column, "id", f"{node_type}_id", f"{node_type}id", node_type):
+    for name in _id_names(edge_column, node_type):
         if found := match_column(name, names):
             return found
     raise DataError(
@@ -57,11 +64,15 @@ def _id_column(rows: Rows, edge_column: str, node_type: str) -> str:
 
 
 def _draft_nodes(path: str, node_type: str, edge_column: str, id_column: str | None, notes: list[str]) -> Any:
-    rows, reader = Source(absolute(path)).head(), Values()
+    rows, reader = (
+        Source(absolute(path)).head([id_column] if id_column else _id_names(edge_column, node_type)),
+        Values(),
+    )
+    id_column = (match_column(id_column, rows.table.column_names) or id_column) if id_column else None
     id_column = id_column or _id_column(rows, edge_column, node_type)
     features, keep = {}, []
     for name in rows.table.column_names:
-        if name == id_column or re.fullmatch(r"column\d+|Unnamed: \d+|__index_level_\d+__|C\d+", name):
+        if name == id_column or re.fullmatch(_BOOKKEEPING, name):
             continue
         values = reader.typed(rows, name)
         feature = _feature(values)

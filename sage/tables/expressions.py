@@ -1,11 +1,13 @@
 """`where` conditions: SQL expressions over a table's columns, which can read no file and run no code."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sage.core.errors import SageError, suggest
 from sage.core.threads import thread_count
@@ -24,28 +26,12 @@ _ALLOWED = {
 _FUNCTIONS = {
     *("+", "-", "*", "/", "//", "%", "||", "~~", "!~~", "~~*", "!~~*", "abs", "round", "floor", "ceil"),
     *("lower", "upper", "trim", "length", "len", "contains", "starts_with", "ends_with", "prefix", "suffix"),
-    *(
-        "left",
-        "right",
-        "substr",
-        "substring",
-        "split_part",
-        "string_split",
-        "regexp_matches",
-        "regexp_full_match",
-    ),
-    *(
-        "list_value",
-        "list_contains",
-        "list_has_any",
-        "list_has_all",
-        "isnan",
-        "isfinite",
-        "least",
-        "greatest",
-    ),
+    *("left", "right", "substr", "substring", "split_part", "string_split", "regexp_matches", "regexp_full_match"),
+    *("list_value", "list_contains", "list_has_any", "list_has_all", "isnan", "isfinite", "least", "greatest"),
     *("year", "month", "day", "hour", "dayofweek", "date_part", "date_trunc", "epoch", "to_timestamp"),
 }
+_NUMBER = r"^[-+]?\d+(\.\d+)?$"
+_LOCAL_DATE = r"^\d\d?[-/.]\d\d?[-/.]\d\d"
 
 
 def connect(files: bool = False) -> Any:
@@ -94,6 +80,20 @@ class Condition:
         node: dict[str, Any] = parsed["statements"][0]["node"]
         return node if node["type"] == "SELECT_NODE" else None
 
+    def _texts(self, table: pa.Table) -> Iterator[tuple[str, pa.ChunkedArray]]:
+        used = {name.casefold() for name in self.columns}
+        for name, values in zip(table.column_names, table.columns, strict=True):
+            if name.casefold() in used and values.type in (pa.string(), pa.large_string()):
+                yield name, values.drop_null()
+
+    def _stray_text(self, table: pa.Table) -> str:
+        """Names the cell that makes text of a column of numbers."""
+        for name, values in self._texts(table):
+            others = values.filter(pc.invert(pc.match_substring_regex(values, _NUMBER)))
+            if 0 < 2 * len(others) < len(values):
+                return f". {name!r} is text because it holds {others[0].as_py()!r}. Fix that, or use try_cast"
+        return ""
+
     def holds(self, table: pa.Table) -> np.ndarray:
         """Which rows meet the condition; a null result does not."""
         import duckdb
@@ -101,13 +101,17 @@ class Condition:
         available = {name.casefold() for name in table.column_names}
         for name in self.columns:
             if name.casefold() not in available:
-                raise self._fail(f"there is no column {name!r}. {suggest(name, table.column_names)}")
+                quotes = "Put text in single quotes. " * (f'"{name}"' in self.text)
+                raise self._fail(f"there is no column {name!r}. {quotes}{suggest(name, table.column_names)}")
+        for name, values in self._texts(table) if re.search(r"'\d{4}-\d\d", self.text) else ():
+            if len(values) and pc.all(pc.match_substring_regex(values, _LOCAL_DATE)).as_py():
+                raise self._fail(f"{name!r} holds unclear dates such as {values[0].as_py()!r}. Save them as 2024-01-31")
         try:
             with self._database.cursor() as cursor:
                 cursor.execute("set TimeZone = 'UTC'")
                 result = cursor.from_arrow(table).project(self.text).to_arrow_table().column(0)
         except duckdb.Error as error:
-            raise self._fail(str(error).splitlines()[0]) from None
+            raise self._fail(str(error).splitlines()[0].rstrip(".") + self._stray_text(table)) from None
         if not pa.types.is_boolean(result.type):
             raise self._fail(f"it gives {result.type} values, not true or false. Add a comparison")
         return np.asarray(result.fill_null(False))

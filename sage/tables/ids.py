@@ -11,6 +11,7 @@ from sage.core.errors import DataError
 from sage.tables.sources import Rows, is_text
 
 TEXT = pa.large_string()
+_INEXACT = "the id {} is a float that is not whole, or too large to be exact. Save ids as integers or text."
 
 
 def text_buffers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -55,18 +56,21 @@ def read_ids(rows: Rows, column: str, as_text: bool = False) -> pa.Array:
         values = pc.ascii_trim_whitespace(values)
         parsed = np.empty(len(values), np.int64)
         if not as_text and parse_integers(*text_buffers(values), parsed) < 0:
+            if max(parsed.max(), -parsed.min()) >= 2**53:
+                rounded = np.asarray(pc.ends_with(values, ".0")) & (np.abs(parsed) >= 2**53)
+                if rounded.any():
+                    raise rows.error(column, rounded, _INEXACT)
             return pa.array(parsed)
-        if pc.any(pc.match_substring(values, "E+")).as_py():
-            rounded = np.asarray(pc.match_substring_regex(values, r"^\d(\.\d+)?E\+\d\d$"))
+        if pc.any(pc.match_substring(values, "+")).as_py():
+            rounded = np.asarray(pc.match_substring_regex(values, r"^\d(\.\d+)?[eE]\+\d\d$"))
             if rounded.any():
-                raise rows.error(column, rounded, "a spreadsheet has rounded the id {}. Export ids as text.")
+                raise rows.error(column, rounded, "the id {} was saved as a rounded number. Export ids as text.")
         return values
     if pa.types.is_floating(values.type):
         floats = np.asarray(values)
         inexact = (floats != np.round(floats)) | (np.abs(floats) >= 2.0 ** (np.finfo(floats.dtype).nmant + 1))
         if inexact.any():
-            problem = "the id {} is a float that is not whole, or too large to be exact. Save ids as integers or text."
-            raise rows.error(column, inexact, problem)
+            raise rows.error(column, inexact, _INEXACT)
     elif not (pa.types.is_integer(values.type) or pa.types.is_decimal(values.type)):
         raise DataError(f"{rows.place}: column {column!r} holds {values.type}. Save ids as integers or text.")
     try:
@@ -85,6 +89,13 @@ def _as_integer(value: Any) -> int | None:
         value = int(value) if float(value).is_integer() and abs(value) < 2**53 else None
     is_integer = isinstance(value, int | np.integer) and not isinstance(value, bool)
     return int(value) if is_integer and -(2**63) <= value < 2**63 else None
+
+
+def _as_text(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    whole = _as_integer(value)
+    return str(value if whole is None else whole)
 
 
 class IdIndex:
@@ -113,7 +124,7 @@ class IdIndex:
         if self.ordered is None:
             return self._find_text(ids)
         known: Any = True
-        if isinstance(ids, pa.Array) and ids.type == pa.int64():
+        if isinstance(ids, pa.Array) and ids.type == pa.int64() and not ids.null_count:
             wanted = np.asarray(ids)
         else:
             parsed = [_as_integer(value) for value in (ids.to_pylist() if isinstance(ids, pa.Array) else ids)]
@@ -123,13 +134,15 @@ class IdIndex:
         return np.where((self.ordered[at] == wanted) & known, self.order[at], -1)
 
     def _find_text(self, ids: Sequence[Any] | pa.Array) -> np.ndarray:
-        texts = ids.cast(TEXT) if isinstance(ids, pa.Array) else [str(value) for value in ids]
+        texts = ids.cast(TEXT) if isinstance(ids, pa.Array) else [_as_text(value) for value in ids]
         if len(texts) * 500 > len(self.ids) and len(texts) > 8:
             import pyarrow.compute as pc
 
             return np.asarray(pc.index_in(pa.array(texts, TEXT), self.ids).fill_null(-1)).astype(np.int64)
         rows = np.full(len(texts), -1)
-        for number, text in enumerate(map(str, texts)):
+        for number, text in enumerate(texts.to_pylist() if isinstance(texts, pa.Array) else texts):
+            if text is None:
+                continue
             at = bisect_left(self.order, text, key=lambda row: self.ids[row].as_py())
             if at < len(self.order) and self.ids[self.order[at]].as_py() == text:
                 rows[number] = self.order[at]

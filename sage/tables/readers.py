@@ -1,20 +1,22 @@
 """Checked rows of edge and node tables, as a job describes them."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sage.core.errors import JobError
+from sage.core.errors import DataError, JobError
 from sage.core.job import Edges, Feature, Nodes
 from sage.tables.expressions import Condition
 from sage.tables.ids import missing_ids, read_ids
 from sage.tables.pretrained import encode_text, encoded_column
-from sage.tables.sources import Rows, Source, match_column
-from sage.tables.values import Values
+from sage.tables.sources import Rows, Source, is_list, match_column
+from sage.tables.values import Values, trimmed
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,9 @@ class _Columns:
     def read(self, rows: Rows, names: list[str]) -> dict[str, pa.Array]:
         columns = {}
         for name in names:
-            feature = self.features.get(name)
+            feature, kind = self.features.get(name), rows.table[name].type
+            if feature and pa.types.is_nested(kind.value_type if is_list(kind) else kind):
+                raise DataError(f"{rows.place}: column {name!r} holds {kind}, not {feature.kind}. Leave it out.")
             if feature and feature.kind == "vector":
                 columns[name] = self.values.vectors(rows, name, self._widths.get(name))
                 self._widths[name] = pc.max(pc.list_value_length(columns[name])).as_py() or self._widths.get(name, 0)
@@ -46,7 +50,7 @@ class _Columns:
                 typed = self.values.typed(rows, name)
                 columns[name] = typed if pa.types.is_integer(typed.type) else pa.array(numbers, from_pandas=True)
             elif feature and feature.kind in ("text", "tags"):
-                columns[name] = rows.column(name)
+                columns[name] = trimmed(rows, name)
                 if feature.encoder:
                     columns[encoded_column(name)] = encode_text(columns[name], feature.encoder)
             else:
@@ -54,13 +58,22 @@ class _Columns:
         return columns
 
 
-def _without_blank_rows(rows: Rows) -> Rows:
-    if not all(column.null_count for column in rows.table.columns) or not rows.untyped:
-        return rows
-    return rows.filter(np.any([np.asarray(column.is_valid()) for column in rows.table.columns], axis=0))
+def _meets(condition: Condition, rows: Rows, edges: Edges, values: Values) -> np.ndarray:
+    formats = {edges.time: edges.time_format}
+    typed = {name: values.typed(rows, name, formats.get(name)) for name in condition.columns}
+    try:
+        return condition.holds(pa.table(typed) if typed else rows.table)
+    except JobError as error:
+        # A column of codes can look like numbers in one file, and still be compared with text.
+        for name in rows.untyped.intersection(typed):
+            with suppress(JobError):
+                return condition.holds(pa.table(typed | {name: trimmed(rows, name)}))
+        raise JobError(f"{rows.place}: {error}") from None
 
 
-def read_edges(source: Source, edges: Edges, text_types: set[str], dropped: Counter[str]) -> Iterator[EdgeRows]:
+def read_edges(
+    source: Source, edges: Edges, text_types: set[str], dropped: Counter[str], widths: dict[str, int] | None = None
+) -> Iterator[EdgeRows]:
     """Ids of the types in `text_types` come as text. Rows left out are counted in `dropped`, by reason."""
     condition = Condition(edges.where, JobError) if edges.where else None
     ends = (edges.source, edges.target)
@@ -72,13 +85,10 @@ def read_edges(source: Source, edges: Edges, text_types: set[str], dropped: Coun
         *features,
         *(condition.columns if condition else []),
     ]
-    columns = _Columns(edges.features)
+    columns = _Columns(edges.features, widths)
     for rows in source.read(list(dict.fromkeys(name for name in names if name))):
-        rows = _without_blank_rows(rows)
         if condition and len(rows.table):
-            formats = {edges.time: edges.time_format}
-            typed = {name: columns.values.typed(rows, name, formats.get(name)) for name in condition.columns}
-            rows = _keep(rows, condition.holds(pa.table(typed) if typed else rows.table), dropped, "fail `where`")
+            rows = _keep(rows, _meets(condition, rows, edges, columns.values), dropped, "fail `where`")
         for end in ends:
             missing = missing_ids(rows, end.column)
             if missing.any() and edges.missing_ids == "error":
@@ -121,11 +131,10 @@ def read_nodes(
     """Each batch with its ids and columns. With `partial`, columns that the source lacks are left out."""
     names = nodes.columns
     if partial:
-        available = source.head().table.column_names
+        available = source.head([nodes.id, *names]).table.column_names
         names = [name for name in names if match_column(name, available)]
     columns = _Columns(nodes.features, widths)
     for rows in source.read(list(dict.fromkeys([nodes.id, *names]))):
-        rows = _without_blank_rows(rows)
         if (missing := missing_ids(rows, nodes.id)).any():
             raise rows.error(nodes.id, missing, "the id is missing. Fill it in, or remove the row.")
         yield rows, read_ids(rows, nodes.id, as_text), columns.read(rows, names)
@@ -156,12 +165,17 @@ def concat_columns(tables: list[pa.Table]) -> pa.Table:
 
 
 def _cast(values: pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
-    return pa.nulls(len(values), kind) if values.null_count == len(values) else values.cast(kind)
+    if values.null_count == len(values):
+        return pa.nulls(len(values), kind)
+    if is_list(values.type) and not is_list(kind):  # tags, spelled as a CSV writer would
+        spelled = [None if tags is None else json.dumps(tags, ensure_ascii=False) for tags in values.to_pylist()]
+        return pa.array(spelled, kind)
+    return values.cast(kind)
 
 
 def loosened(edges: Edges, source: Source) -> Edges:
     """The relation as far as this source can supply it: it needs the two id columns, and may lack the rest."""
-    available = source.head().table.column_names
+    available = source.head([edges.source.column, edges.target.column]).table.column_names
     needed = {"time": [edges.time], "weight": [edges.weight]}
     needed["where"] = list(Condition(edges.where, JobError).columns) if edges.where else []
     lacking = {
@@ -171,9 +185,11 @@ def loosened(edges: Edges, source: Source) -> Edges:
     return edges.model_copy(update={**lacking, "features": features})
 
 
-def read_all_edges(source: Source, edges: Edges, text_types: set[str]) -> EdgeRows:
+def read_all_edges(
+    source: Source, edges: Edges, text_types: set[str], widths: dict[str, int] | None = None
+) -> EdgeRows:
     """A small edge table, whole."""
-    batches = list(read_edges(source, edges, text_types, Counter()))
+    batches = list(read_edges(source, edges, text_types, Counter(), widths))
     return EdgeRows(
         concat_ids([rows.sources for rows in batches]),
         concat_ids([rows.targets for rows in batches]),

@@ -3,26 +3,28 @@
 import glob
 import re
 import tempfile
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
 from sage.core.errors import DataError, suggest
 from sage.core.files import file_system, fingerprint, is_url, redact
-from sage.tables.expressions import connect
+from sage.tables.delimited import read_csv
 
 BATCH_ROWS = 1 << 20
 _BATCH_BYTES = 32 << 20
-_TABLE_SUFFIX = re.compile(r"\.(parquet|parq|pq|csv|tsv|txt)(\.gz|\.zst)?$", re.IGNORECASE)
+_TABLE_SUFFIX = re.compile(r"\.(parquet|parq|pq|csv|tsv|txt)(\.gz|\.gzip|\.zst|\.snappy)?$", re.IGNORECASE)
+_NOT_DATA = re.compile(r"(readme|licen[sc]e)(\.\w+)?|.*\.(md|ya?ml|crc)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,7 @@ class Rows:
 
     def column(self, name: str) -> pa.Array:
         values = self.table[name]
-        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
-        return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+        return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
 
     def error(self, column: str, bad: np.ndarray | pa.Array, problem: str) -> DataError:
         """An error about the first bad row. `{}` in the problem stands for its value."""
@@ -54,8 +55,6 @@ class Rows:
 
 
 def _family(kind: pa.DataType) -> str:
-    if pa.types.is_dictionary(kind):
-        return _family(kind.value_type)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         return "numbers"
     if is_text(kind):
@@ -66,7 +65,7 @@ def _family(kind: pa.DataType) -> str:
 
 
 def is_text(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -109,11 +108,16 @@ class Source:
         for match in matches:
             for path, details in system.find(match, detail=True).items():
                 parts = PurePosixPath(path.removeprefix(self._root)).parts
-                marker = any(part.startswith((".", "_")) for part in parts)
-                is_table = path == match or _TABLE_SUFFIX.search(path) or "." not in parts[-1]
-                if is_table and not marker and not parts[-1].upper().startswith(("README", "LICENSE")):
+                if "_delta_log" in parts:
+                    raise ValueError("it is a Delta table, whose folder holds deleted rows too; export it as Parquet")
+                marker = any(part.startswith(".") or (part.startswith("_") and "=" not in part) for part in parts)
+                if marker or _NOT_DATA.fullmatch(parts[-1]) or not (details["size"] or details.get("islink")):
+                    continue
+                if path == match or _TABLE_SUFFIX.search(path) or "." not in parts[-1]:
                     found[path] = details
-        return {path: found[path] for path in sorted(found) if found[path]["size"] or found[path].get("islink")}
+                else:
+                    warnings.warn(f"{redact(path)} is not named like Parquet or CSV, and is not read.", stacklevel=1)
+        return dict(sorted(found.items()))
 
     def stamp(self) -> str:
         """Changes whenever the contents may have."""
@@ -130,20 +134,24 @@ class Source:
             digest.update(stream.getvalue())
         return digest.hexdigest()
 
-    def head(self) -> Rows:
-        """The first batch, with every column."""
-        return next(self.read(None))
+    def head(self, expected: Sequence[str]) -> Rows:
+        """The first batch that has rows, with every column. `expected` names some that it should have."""
+        batches = self.read(None, expected)
+        first = next(batches)
+        return first if len(first.table) else next((rows for rows in batches if len(rows.table)), first)
 
-    def read(self, columns: list[str] | None) -> Iterator[Rows]:
-        """At least one batch from each file. All files must agree on what each column holds."""
+    def read(self, columns: list[str] | None, expected: Sequence[str] = ()) -> Iterator[Rows]:
+        """At least one batch. All files must agree on what each column holds."""
         if self.table is not None:
             table = _select(self.table, columns, self.place)
             for start in range(0, max(len(table), 1), BATCH_ROWS):
                 yield Rows(table.slice(start, BATCH_ROWS), self.place, start)
             return
         families: dict[str, tuple[str, str]] = {}
+        blank = True
         for path in self.files:
-            for rows in self._read_file(path, columns):
+            for rows in self._read_file(path, columns, columns or expected):
+                blank = False
                 for column in rows.table.schema:
                     if column.name in rows.untyped or rows.table[column.name].null_count == len(rows.table):
                         continue
@@ -154,8 +162,10 @@ class Source:
                             f"but {family} in {first}. Write the files with one schema, or move this one out."
                         )
                 yield rows
+        if blank:
+            raise DataError(f"{self.place}: it is empty, without even a header. Check the path.")
 
-    def _read_file(self, path: str, columns: list[str] | None) -> Iterator[Rows]:
+    def _read_file(self, path: str, columns: list[str] | None, expected: Sequence[str]) -> Iterator[Rows]:
         place = redact(self._system.unstrip_protocol(path)) if self._remote else path
         folders = PurePosixPath(path.removeprefix(self._root)).parts[:-1]
         hive = {key: unquote(value) for key, equals, value in (f.partition("=") for f in folders) if equals}
@@ -165,34 +175,39 @@ class Source:
             suffix = _TABLE_SUFFIX.search(path)
             parquet = suffix[1].lower().startswith("p") if suffix else self._system.head(path, 4) == b"PAR1"
             first_row = 0
-            for table in self._parquet(path, columns) if parquet else self._csv(path):
+            for table in self._parquet(path, columns, list(hive)) if parquet else self._csv(path, expected):
+                if not table.num_columns:
+                    continue
+                filler = None if parquet else _filler(table)
                 untyped = set() if parquet else set(table.column_names)
-                for key in hive.keys() - set(table.column_names):
+                for key in sorted(hive.keys() - set(table.column_names)):
                     value = None if hive[key] == "__HIVE_DEFAULT_PARTITION__" else hive[key]
                     table = table.append_column(key, pa.repeat(pa.scalar(value, pa.string()), len(table)))
                     untyped.add(key)
                 chosen = _select(table, columns, place)
-                untyped = {name for name in chosen.column_names if match_column(name, list(untyped))}
-                yield Rows(chosen, place, first_row, frozenset(untyped))
+                untyped = {name for name in chosen.column_names if match_column(name, table.column_names) in untyped}
+                rows = Rows(chosen, place, first_row, frozenset(untyped))
+                yield rows.filter(~filler) if filler is not None and filler.any() else rows
                 first_row += len(table)
         except (OSError, UnicodeError, pa.ArrowException, duckdb.Error) as error:
             reason = " ".join(re.split(r"Possible (?:fixes|Solution)|The search space", str(error))[0].split())
+            reason = "".join(filter(str.isprintable, redact(reason)[:400]))
             raise DataError(
-                f"{place}: cannot be read ({redact(reason)[:400]}). Save it as Parquet, or as UTF-8 CSV "
-                "with a header and the same number of fields in every row."
+                f"{place}: cannot be read ({reason}). Save it as Parquet, or as UTF-8 CSV with a header, "
+                "one kind of line ending and the same number of fields in every row."
             ) from None
 
-    def _parquet(self, path: str, columns: list[str] | None) -> Iterator[pa.Table]:
+    def _parquet(self, path: str, columns: list[str] | None, hive: list[str]) -> Iterator[pa.Table]:
         with pq.ParquetFile(path, filesystem=self._system if self._remote else None, pre_buffer=False) as file:
             names = file.schema_arrow.names
-            found = [match_column(name, names) for name in columns or names]
-            wanted = list(dict.fromkeys(name for name in found if name)) if all(found) else names
+            found = [match_column(name, list(dict.fromkeys([*names, *hive]))) for name in columns or names]
+            wanted = [name for name in names if name in found] if all(found) else names
             if not file.metadata.num_rows:
                 yield file.schema_arrow.empty_table()
                 return
             group = file.metadata.row_group(0)
             rows = _BATCH_BYTES * max(group.num_rows, 1) // max(group.total_byte_size, 1)
-            for batch in file.iter_batches(min(max(rows, 1024), BATCH_ROWS), columns=wanted):
+            for batch in file.iter_batches(min(max(rows, 1024), BATCH_ROWS), columns=wanted or names):
                 yield pa.Table.from_batches([batch])
 
     @contextmanager
@@ -205,29 +220,49 @@ class Source:
             self._system.get_file(path, copy)
             yield copy
 
-    def _csv(self, path: str) -> Iterator[pa.Table]:
-        with self._local(path) as local, connect(files=True) as database:
-            reader = database.read_csv(
-                glob.escape(local), all_varchar=True, header=True, comment="", hive_partitioning=False
-            ).to_arrow_reader(BATCH_ROWS)
-            for number in count():
-                batch = next(reader, None)
-                if batch is None:
-                    if not number:
-                        yield reader.schema.empty_table()
-                    return
-                yield pa.Table.from_batches([batch])
+    def _csv(self, path: str, expected: Sequence[str]) -> Iterator[pa.Table]:
+        with self._local(path) as local:
+            yield from read_csv(local, expected, BATCH_ROWS)
+
+
+def _filler(table: pa.Table) -> np.ndarray:
+    """The rows of a CSV file that are empty, or repeat its header as they do where files were joined."""
+    blank, header = np.ones(len(table), bool), np.full(len(table), table.num_columns > 1)
+    for name, values in zip(table.column_names, table.columns, strict=True):
+        if blank.any():
+            blank &= np.asarray(values.is_null())
+        if header.any():
+            header &= np.asarray(pc.equal(values, name).fill_null(bool(re.fullmatch(r"column\d+", name))))
+    return blank | header
+
+
+def _plain_type(kind: pa.DataType) -> pa.DataType:
+    """Without the dictionaries and views of pandas and Polars, which many Arrow functions do not take."""
+    if pa.types.is_dictionary(kind):
+        return _plain_type(kind.value_type)
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    if is_list(kind) and (inner := _plain_type(kind.value_type)) != kind.value_type:
+        return pa.large_list(inner)
+    return kind
+
+
+def _plain(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    kind = values.type
+    if pa.types.is_dictionary(kind):
+        values = values.cast(pa.dictionary(kind.index_type, _plain_type(kind)))
+    return values.cast(_plain_type(kind))
 
 
 def _select(table: pa.Table, columns: list[str] | None, place: str) -> pa.Table:
-    if columns is None:
-        return table
-    chosen = {}
-    for name in columns:
-        found = match_column(name, table.column_names)
+    chosen, names = {}, table.column_names
+    for name in [name for name in names if names.count(name) == 1] if columns is None else columns:
+        found = match_column(name, names)
         if found is None:
-            raise DataError(f"{place}: there is no column {name!r}. {suggest(name, table.column_names)}")
-        if table.column_names.count(found) > 1:
+            raise DataError(f"{place}: there is no column {name!r}. {suggest(name, names)}")
+        if names.count(found) > 1:
             raise DataError(f"{place}: two columns are called {found!r}. Rename one.")
-        chosen[name] = table[found]
+        chosen[name] = _plain(table[found])
     return pa.table(chosen)

@@ -21,6 +21,7 @@ from sage.tables.sources import is_list
 
 MOST_TOKENS = 1 << 17
 _NUMBER_LIMIT = 5.0
+_BETWEEN_TAGS = r"""['"][,\s]+['"]"""
 
 
 def _dense_column(name: str, feature: Feature) -> str | None:
@@ -31,6 +32,15 @@ def _dense_column(name: str, feature: Feature) -> str | None:
 
 def _numbers(values: pa.ChunkedArray) -> np.ndarray:
     return np.asarray(values.cast(pa.float64(), safe=False).fill_null(np.nan))
+
+
+def _canonical(terms: pa.Array) -> pa.Array:
+    """One spelling of flags and numbers, whether a file's other rows made its column text or not."""
+    distinct = pc.dictionary_encode(terms)
+    words = pc.utf8_normalize(distinct.dictionary, "NFC")
+    words = pc.if_else(pc.match_substring_regex(words, "(?i)^(true|false)$"), pc.utf8_lower(words), words)
+    words = pc.replace_substring_regex(words, r"^(-?\d+)(?:\.0+|(\.\d*[1-9])0+)$", r"\1\2")
+    return words.take(distinct.indices)
 
 
 def _terms(values: pa.ChunkedArray, name: str, feature: Feature) -> tuple[np.ndarray, np.ndarray]:
@@ -44,12 +54,16 @@ def _terms(values: pa.ChunkedArray, name: str, feature: Feature) -> tuple[np.nda
             elif feature.kind == "tags":
                 # CSV writers spell a list as ['a', 'b'].
                 listed = pc.match_substring_regex(lists, r"^\[.*\]$")
-                inner = pc.replace_substring_regex(pc.utf8_trim(lists, "[]'\" "), r"['\"]?,\s*['\"]?|'\s+'", "\x1f")
+                inner = pc.replace_substring_regex(pc.utf8_trim(lists, "[]'\" "), _BETWEEN_TAGS, "\x1f")
+                inner = pc.if_else(
+                    pc.match_substring_regex(lists, "['\"]"), inner, pc.replace_substring(inner, ",", "\x1f")
+                )
                 lists = pc.if_else(listed, inner, pc.replace_substring(lists, feature.separator, "\x1f"))
                 lists = pc.split_pattern(lists, "\x1f")
             else:
                 lists = pa.LargeListArray.from_arrays(np.arange(len(lists) + 1), lists)
         terms = pc.utf8_trim_whitespace(lists.flatten().cast(TEXT))
+        terms = terms if feature.kind == "text" else _canonical(terms)
     except pa.ArrowException:
         raise DataError(f"column {name!r} holds {values.type}, which cannot be {feature.kind}. Drop it.") from None
     filled = np.asarray(pc.not_equal(terms, "").fill_null(False))

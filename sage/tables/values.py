@@ -1,5 +1,7 @@
 """Numbers, times and vectors from columns as people save them. Ambiguity is an error, never a guess."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,6 +29,8 @@ _NAMED_DAYS = [
     "%d.%m.%y",
     "%d.%m.%Y",
 ]
+_ISO_DAY = r"\d{4}[-/]\d\d[-/]\d\d"
+_LOCAL_DAY = r"(\d\d?[-/.]\d\d?[-/.]|\d\d?[- ][A-Za-z]{3,9}[- ]|[A-Za-z]{3,9} \d\d?, )\d{4}"
 _DATE_SPELLINGS = {
     "%d/%m/%Y": ["%d/%m/%y", "%d/%m/%Y", "%d-%m-%Y", *_NAMED_DAYS],
     "%m/%d/%Y": ["%m/%d/%y", "%m/%d/%Y", "%m-%d-%Y", *_NAMED_DAYS],
@@ -38,17 +42,28 @@ def _text(rows: Rows, column: str) -> pa.Array:
     return pc.if_else(pc.is_in(text, _MISSING), None, text)
 
 
+def trimmed(rows: Rows, column: str) -> pa.Array:
+    values = rows.column(column)
+    return pc.utf8_trim_whitespace(values) if column in rows.untyped else values
+
+
+def _mostly_numbers(rows: Rows, column: str) -> bool:
+    some = pc.match_substring_regex(
+        rows.column(column).drop_null()[:1000], r"^\s*[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?\s*$"
+    )
+    return bool(2 * some.true_count > len(some))
+
+
 def _all_match(text: pa.Array, pattern: str) -> bool:
     return bool(pc.all(pc.match_substring_regex(text, pattern), min_count=0).as_py())
 
 
 class Values:
-    """Reads one source's columns, and holds each column to the spelling of its first batch."""
+    """Reads one source's columns, and holds each column to the spelling of its earlier batches."""
 
     def __init__(self) -> None:
         self._number_spellings: dict[str, list[str]] = {}
         self._date_spellings: dict[str, list[str]] = {}
-        self._kinds: dict[str, str] = {}
 
     def numbers(self, rows: Rows, column: str) -> np.ndarray:
         """float64, with NaN for missing values."""
@@ -79,7 +94,7 @@ class Values:
         if not readings:
             odd = [pc.invert(pc.match_substring_regex(text, _NUMBER_SPELLINGS[name][0])) for name in possible]
             bad = min((np.asarray(mask.fill_null(False)) for mask in odd), key=np.sum)
-            raise rows.error(column, bad, "{} is not a number like the others. Fix the row, or drop the column.")
+            raise rows.error(column, bad, "{} is not a number like the others. Fix the row, or leave the column out.")
         first, *others = readings.values()
         for other in others:
             if (differs := np.asarray(pc.not_equal(first, other).fill_null(False))).any():
@@ -91,7 +106,7 @@ class Values:
     def times(self, rows: Rows, column: str, spelling: str | None = None) -> np.ndarray:
         """Numbers as they are, and dates as Unix seconds (UTC unless they name a zone). NaN if missing."""
         values = rows.column(column)
-        if spelling or (is_text(values.type) and self._kind(rows, column) not in ("integer", "number")):
+        if spelling or (is_text(values.type) and not _mostly_numbers(rows, column)):
             values = self._dates(rows, column, spelling) if not pa.types.is_temporal(values.type) else values
         if not (pa.types.is_timestamp(values.type) or pa.types.is_date(values.type)):
             return self.numbers(rows, column)
@@ -110,9 +125,11 @@ class Values:
                 formats = [name] if spelling else [day + at for day in _DATE_SPELLINGS[name] for at in _CLOCKS]
                 parse = "try_strptime(text, ?)::timestamptz"
                 if not spelling:
-                    parse = rf"if(text ~ '\d{{4}}\D.*', try_cast(text as timestamptz), {parse})"
+                    parse = rf"if(regexp_matches(text, '^\d{{4}}\D'), try_cast(text as timestamptz), {parse})"
+                # %Y would read the 24 of 15-01-24 as the year 24.
+                query = f"select if(year(day) > 99, day, null) from (select {parse} as day from spelled)"
                 try:
-                    parsed = database.execute(f"select {parse} from spelled", [formats]).to_arrow_table()
+                    parsed = database.sql(query, params=[formats]).to_arrow_table()
                 except duckdb.Error as error:
                     raise DataError(f"time_format {name!r}: {error}. Write it like '%d/%m/%Y %H:%M'.") from None
                 readings[name] = parsed.column(0).combine_chunks().take(text.indices)
@@ -129,33 +146,27 @@ class Values:
         self._date_spellings[column] = list(whole)
         return first
 
-    def _kind(self, rows: Rows, column: str) -> str:
-        if column not in self._kinds:
-            text = _text(rows, column).drop_null().unique()
-            if not len(text):
-                return "missing"
-            self._kinds[column] = _kind_of(text)
-        return self._kinds[column]
-
     def typed(self, rows: Rows, column: str, time_format: str | None = None) -> pa.Array:
-        """A column in its natural type; codes such as 007 stay text."""
-        if column not in rows.untyped:
-            values = rows.column(column)
-            return values.cast(pa.large_string()) if pa.types.is_string_view(values.type) else values
-        kind = self._kind(rows, column)
-        if kind == "date" or time_format:
+        """A column in the natural type of these rows; codes such as 007 stay text."""
+        values = trimmed(rows, column)
+        if time_format and is_text(values.type):
             return self._dates(rows, column, time_format).cast(pa.timestamp("us"))
-        if kind == "missing" and rows.column(column).null_count == len(rows.table):
-            return pa.nulls(len(rows.table))
-        if kind == "flag":
-            flags = pc.index_in(pc.utf8_lower(_text(rows, column)), pa.array(["false", "true"]))
-            return flags.cast(pa.bool_())
-        if kind == "integer":
-            try:
-                return _text(rows, column).cast(pa.int64())
-            except pa.ArrowInvalid:
-                kind = "number"
-        return pa.array(self.numbers(rows, column), from_pandas=True) if kind == "number" else rows.column(column)
+        if column not in rows.untyped:
+            return pc.if_else(pc.is_nan(values), None, values) if pa.types.is_floating(values.type) else values
+        text = _text(rows, column)
+        match _kind_of(text.drop_null().unique()):
+            case "missing" if values.null_count == len(values):
+                return pa.nulls(len(values))
+            case "integer":
+                return text.cast(pa.int64())
+            case "number":
+                return pa.array(self.numbers(rows, column), from_pandas=True)
+            case "flag":
+                return pc.equal(pc.utf8_lower(text), "true")
+            case "date":
+                with suppress(DataError):  # still good as text, and `where` will not compare that with a date
+                    return self._dates(rows, column).cast(pa.timestamp("us"))
+        return values
 
     def vectors(self, rows: Rows, column: str, width: int | None) -> pa.Array:
         """Lists of float32, all of one width; in CSV, spelled like [1, 2] or 1 2."""
@@ -185,6 +196,8 @@ class Values:
 
 
 def _kind_of(text: pa.Array) -> str:
+    if not len(text):
+        return "missing"
     if _all_match(text, r"^-?(0|[1-9]\d{0,17})$"):
         return "integer"
     is_code = pc.any(pc.match_substring_regex(text, r"^(0\d+|\d{19,})$")).as_py()
@@ -192,4 +205,4 @@ def _kind_of(text: pa.Array) -> str:
         return "number"
     if _all_match(text, r"(?i)^(true|false)$"):
         return "flag"
-    return "date" if _all_match(text, r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?$") else "text"
+    return "date" if _all_match(text, rf"^({_ISO_DAY}|{_LOCAL_DAY})([ T]\d\d?:\d\d.*)?$") else "text"
