@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sage.core.errors import MissingLibrary
+from sage.core.errors import JobError, MissingLibrary
+from sage.core.files import redact
 from sage.core.threads import available_cores
 
 _OBJECT_STORE_BYTES = 256 << 20
@@ -36,13 +37,23 @@ def environment(settings: dict[str, str]) -> Iterator[None]:
             os.environ.pop(name) if value is None else os.environ.update({name: value})
 
 
+def _connect(address: str) -> Any:
+    place = f"RAY_ADDRESS is {redact(address)}"
+    if "://" in address:
+        raise JobError(f"{place}. To train there use `sage submit --address URL`; to train here, unset it.")
+    try:
+        return load_ray().init(logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError):
+        raise JobError(f"{place}, but no Ray cluster answers there. Correct it, or unset it to train here.") from None
+
+
 @contextmanager
 def ray_session(workers: int) -> Iterator[Path | None]:
     """Yields a private folder if Ray is embedded, and None on a cluster."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield None
     elif os.environ.get("RAY_ADDRESS"):
-        with load_ray().init(logging_level=logging.ERROR, log_to_driver=False):
+        with _connect(os.environ["RAY_ADDRESS"]):
             yield None
     else:
         with (
@@ -65,6 +76,8 @@ def _embedded(home: Path, workers: int) -> Iterator[None]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _TOKEN,
         "RAY_CHDIR_TO_TRIAL_DIR": "0",
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+        "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600",  # a busy machine is slow to start them
     }
     with environment(settings):
         ray = load_ray()

@@ -3,19 +3,21 @@
 import logging
 import os
 import pickle
+import signal
 import sys
 import tempfile
 import threading
 import time
+import traceback
 import uuid
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from sage.cluster.session import load_ray, ray_session
-from sage.core.errors import JobError, SageError
+from sage.core.errors import JobError, SageError, TrainingError
 from sage.core.job import Job
 from sage.core.progress import Reporter
 from sage.core.protocols import LocalExecutor
@@ -40,19 +42,73 @@ class _RemoteReporter(Reporter):
             self._queue.put(("advance", label, done, total, note))
 
 
+def _explained(error: Exception, rank: int) -> Exception:
+    """An error that the driver can unpickle and show."""
+    if isinstance(error, SageError):
+        return error
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return TrainingError(
+        f"Worker {rank} failed at {frame.filename}, line {frame.lineno}: {type(error).__name__}: "
+        f"{' '.join(str(error).split())[:500].rstrip('.')}. Nothing was published. "
+        "For a full traceback, run with train.workers: 1."
+    )
+
+
 def _work(config: dict[str, Any]) -> None:
     import ray.train
 
     sys.path += [folder for folder in config["path"] if folder not in sys.path]
     os.environ.update(config["environment"])
-    queue = config["queue"]
-    reporter = _RemoteReporter(queue) if ray.train.get_context().get_world_rank() == 0 else Reporter(quiet=True)
+    queue, rank = config["queue"], ray.train.get_context().get_world_rank()
+    reporter = _RemoteReporter(queue) if rank == 0 else Reporter(quiet=True)
     try:
         with using_threads(config["threads"]):
             pickle.loads(config["function"])(reporter)  # only now can the user's modules be found
-    except SageError as error:
-        queue.put(("error", error))
+    except Exception as error:
+        queue.put(("error", _explained(error, rank)))
         raise
+
+
+@contextmanager
+def _relayed(queue: Any, reporter: Reporter) -> Iterator[None]:
+    """Show the workers' progress. If training fails, raise the first error: the others follow from it."""
+    errors: list[Exception] = []
+
+    def listen() -> None:
+        while event := queue.get():
+            if event[0] == "error":
+                errors.append(event[1])
+            else:
+                getattr(reporter, event[0])(*event[1:])
+
+    listener = threading.Thread(target=listen, daemon=True)
+    listener.start()
+    try:
+        try:
+            yield
+        finally:
+            queue.put(None)
+            listener.join(10)
+    except Exception as error:
+        cause = " ".join(str(error).split())[:400]
+        lost = TrainingError(
+            f"Ray lost a training worker, which often means that memory ran out ({cause}). "
+            "Run the job again to resume it; lower train.batch_size if this repeats."
+        )
+        raise (errors[0] if errors else lost) from None
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Ray Train takes over Ctrl-C for good, and answers it by exiting with status 0."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit:
+        raise KeyboardInterrupt from None
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, handler)
 
 
 def _join_by_file(path: str, backend: str, rank: int, count: int) -> None:
@@ -96,7 +152,7 @@ class RayExecutor(LocalExecutor):
     def __exit__(self, *details: Any) -> None:
         self._stack.close()
 
-    def _resources(self, reporter: Reporter) -> dict[str, int]:
+    def _resources(self) -> dict[str, int]:
         """Each worker's share of the cluster. Ray Train would wait for ever for one that is not there."""
         ray, options = load_ray(), self._options
         seconds = 0.0 if self._folder else float(os.environ.get("SAGE_WAIT_FOR_CLUSTER", "30"))
@@ -122,11 +178,8 @@ class RayExecutor(LocalExecutor):
         from ray.util.queue import Queue
 
         logging.getLogger("ray.train").setLevel(logging.ERROR)
-        workers, resources, queue = (
-            self._options.workers,
-            self._resources(reporter),
-            Queue(actor_options={"num_cpus": 0}),
-        )
+        workers, resources = self._options.workers, self._resources()
+        queue = Queue(actor_options={"num_cpus": 0})
         threads = max(1, available_cores() // workers) if self._folder else resources["CPU"]
         reporter.say(f"Training on {workers} Ray workers.")
         config = {
@@ -136,17 +189,9 @@ class RayExecutor(LocalExecutor):
             "path": sys.path if self._folder else [],
             "environment": {"HOME": str(Path.home())} if self._folder else {},
         }
-        errors: list[SageError] = []
-
-        def listen() -> None:
-            while event := queue.get():
-                errors.append(event[1]) if event[0] == "error" else getattr(reporter, event[0])(*event[1:])
-
-        listener = threading.Thread(target=listen, daemon=True)
-        listener.start()
         # Sage keeps its own checkpoints. A fresh name stops Ray from resuming another job's.
         storage = self._stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        try:
+        with _relayed(queue, reporter), _interruptible():
             TorchTrainer(
                 _work,
                 train_loop_config=config,
@@ -156,8 +201,3 @@ class RayExecutor(LocalExecutor):
                 ),
                 run_config=RunConfig(name=f"sage-{uuid.uuid4().hex}", storage_path=storage),
             ).fit()
-        finally:
-            queue.put(None)
-            listener.join(10)
-            if errors:
-                raise errors[0] from None

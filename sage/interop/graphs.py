@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from sage.core.adjacency import Adjacency
+from sage.core.errors import DataError
 from sage.core.ragged import offsets_of
 from sage.interop.library import load_dgl
 from sage.store.sorting import sort_edges
@@ -53,6 +54,18 @@ def graph_to_dgl(graph: GraphArrays) -> Any:
     return converted
 
 
+def _weighing_something(edges: dict[str, np.ndarray], relation: Relation) -> dict[str, np.ndarray]:
+    """As in a table, a weight of 0 drops its edge."""
+    if (weights := edges.get("weights")) is None:
+        return edges
+    if (bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))).size:
+        raise DataError(
+            f"DGL relation {relation[1]!r}: edge {bad[0]} has the weight {weights[bad[0]]}, which must be finite and "
+            "at least 0. Fix it, or rename edata['weight'] to sample uniformly."
+        )
+    return {name: values[weights > 0] for name, values in edges.items()}
+
+
 def graph_from_dgl(graph: Any) -> GraphArrays:
     load_dgl()
     starts = offsets_of(np.array([graph.num_nodes(name) for name in graph.ntypes])).tolist()
@@ -74,7 +87,7 @@ def graph_from_dgl(graph: Any) -> GraphArrays:
                 piece[column] = (
                     np.full(len(sources), absent, kind) if values is None else values.cpu().numpy().astype(kind).ravel()
                 )
-        pieces.append(piece)
+        pieces.append(_weighing_something(piece, relation))
     columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
     owners, columns = sort_edges(columns.pop("owners"), columns)
     data = {name: graph.nodes[name].data for name in ranges}

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pydantic import ValidationError
 
 from sage.core.adjacency import Adjacency
 from sage.core.blocks import Batch
@@ -127,15 +128,21 @@ class NeighborSampler:
         counted: str | None = None,
         relabel: bool = True,
     ) -> None:
-        if not len(fanouts) or not all(isinstance(it, int | np.integer) and (it > 0 or it == -1) for it in fanouts):
-            raise JobError(f"fanouts {fanouts!r}: give one or more positive integers, or -1 for all neighbours.")
+        listed = list(fanouts) if np.iterable(fanouts) else []
+        if not listed or not all(isinstance(it, int | np.integer) and (it > 0 or it == -1) for it in listed):
+            raise JobError(
+                f"fanouts {fanouts!r}: give a list of one or more positive integers, or -1 for all neighbours."
+            )
         self.graph, self.relabel = graph, relabel
-        self.fanouts = [2**31 if fanout == -1 else int(fanout) for fanout in fanouts]
+        self.fanouts = [2**31 if fanout == -1 else int(fanout) for fanout in listed]
         lists = graph.adjacency(split)
         self._sampler = (WeightedNeighbours if weighted else Neighbours)(lists, graph.keys)
         if walks is not None:
             nodes = range(graph.num_nodes) if counted is None else graph.ranges[graph._type(counted)]
-            self._sampler = WalkNeighbours(lists, graph.keys, Walks(**walks), nodes)
+            try:
+                self._sampler = WalkNeighbours(lists, graph.keys, Walks(**walks), nodes)
+            except ValidationError as error:
+                raise JobError(f"walks {walks!r}: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
 
     def _nodes(self, given: Any, name: str) -> np.ndarray:
         nodes = np.asarray(given)

@@ -1,0 +1,45 @@
+"""Reading what a run made, and putting jobs on disk."""
+
+import numpy as np
+import pyarrow.parquet as pq
+import yaml
+
+from sage.core.files import Folder
+from sage.store import versions
+from sage.store.segments import Segment
+from sage.training.checkpoints import load_tensors
+from tests.worlds import genre_of
+
+
+def on_disk(tables, folder):
+    for name, table in tables.items():
+        pq.write_table(table, folder / f"{name}.parquet")
+    return {name: str(folder / f"{name}.parquet") for name in tables}
+
+
+def job_file(job, folder):
+    (folder / "job.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
+    return folder / "job.yaml"
+
+
+def weights_of(output):
+    folder = Folder(output)
+    tensors = load_tensors(Segment(folder, versions.live_version(folder)["weights"]))
+    return {name: values.numpy() for name, values in tensors.items()}
+
+
+def assert_same_weights(first, second, tolerance=0.0):
+    first, second = weights_of(first), weights_of(second)
+    assert first.keys() == second.keys()
+    for name in first:
+        np.testing.assert_allclose(first[name], second[name], rtol=tolerance, atol=tolerance, err_msg=name)
+
+
+def same_group(ranked):
+    """The share of results that are in their query's planted group. Chance is one in six."""
+    assert len(ranked)
+    return (genre_of(ranked["query"]) == genre_of(ranked["id"])).mean()
+
+
+def vectors_of(table):
+    return np.stack(table["embedding"].to_numpy(zero_copy_only=False))
