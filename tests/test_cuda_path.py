@@ -48,7 +48,7 @@ def one_step(settings, device):
     loss.backward()
     found = {name: it.grad for name, it in task.network.named_parameters() if it.grad is not None}
     for name, table in task.network.tables.items():
-        Workers().push_gradients(table, 0.1, repeats=False)
+        Workers().push_gradients(table, 0.1)
         found[name] = table.squares.sqrt()
     return {name: values.detach().cpu() for name, values in {"loss": loss, **found}.items()}
 

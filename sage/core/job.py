@@ -76,7 +76,9 @@ class Section(BaseModel):
 
 
 class Feature(Section):
-    kind: Literal["number", "category", "tags", "vector", "text"]
+    kind: Literal["number", "category", "tags", "vector", "text"] = Field(
+        description="`number`, `category`, `tags`, `vector` or `text`. A bare kind stands for `{kind: ...}`."
+    )
     separator: str = Field(default="|", min_length=1, description="Splits `tags` that are held in one string.")
     encoder: str | None = Field(default=None, description="A sentence-transformers model or folder, for `text`.")
 
@@ -116,11 +118,15 @@ class Edges(Section):
     where: str | None = Field(default=None, description="A SQL condition that rows must meet.")
     features: Features = Field(default={}, description="Columns that gate each edge's message.")
     directed: bool = Field(default=False, description="Pass messages only from source to target.")
-    missing_ids: Literal["error", "skip"] = Field(default="error", description="What to do with a row without an id.")
+    missing_ids: Literal["error", "skip"] = Field(
+        default="error", description="A row without an id is an `error`, or `skip` counts it and goes on."
+    )
 
 
 class Split(Section):
-    by: Literal["time", "random"] | None = Field(default=None, description="Default: `time` if there is a time column.")
+    by: Literal["time", "random"] | None = Field(
+        default=None, description="`time` or `random`. Default: `time` if there is a time column."
+    )
     valid: Holdout = Field(
         default=None, description="A fraction or a path. Default: 0.05, or 0.1 with no test fraction."
     )
@@ -140,9 +146,11 @@ class ModelOptions(Section):
     fanouts: list[PositiveInt] | None = Field(
         default=None, min_length=1, description="Neighbours sampled at each hop, from the seeds outward."
     )
-    aggregator: Literal["mean", "pool", "lstm", "gcn"] | None = Field(default=None, description="For `graphsage`.")
+    aggregator: Literal["mean", "pool", "lstm", "gcn"] | None = Field(
+        default=None, description="For `graphsage`: `mean`, `gcn`, `pool` or `lstm`."
+    )
     ids: Literal["auto"] | bool | list[str] = Field(
-        default="auto", description="Which node types get a learned input for each id."
+        default="auto", description="Which node types learn an input for each id: `auto`, `true`, `false` or a list."
     )
     dropout: Fraction | None = Field(default=None, description="Share of inputs and hidden units dropped in training.")
     options: dict[str, Any] = Field(default={}, description="Settings for a class of your own.")
@@ -158,12 +166,15 @@ class Samplers(Section):
 
 class Train(Section):
     workers: PositiveInt = Field(default=1, description="One trains in-process; more train under Ray.")
-    device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description="`auto` takes a GPU if there is one.")
+    device: Literal["auto", "cpu", "cuda"] = Field(
+        default="auto", description="`cpu`, `cuda`, or `auto` for a GPU if there is one."
+    )
     threads: PositiveInt | None = Field(
         default=None, description="Threads for each worker. Default: its share of cores."
     )
     precision: Literal["auto", "fp32", "bf16"] = Field(
-        default="auto", description="Of matrix products in training. `auto` is bf16 where the hardware has it."
+        default="auto",
+        description="Of products in training: `fp32`, `bf16`, or `auto` for bf16 where the hardware has it.",
     )
     epochs: PositiveInt | None = Field(default=None, description="The most passes over the training examples.")
     steps: PositiveInt | None = Field(default=None, description="Exactly so many steps, with no early stop or tuning.")
@@ -173,7 +184,9 @@ class Train(Section):
     weight_decay: NonNegativeFloat | None = Field(default=None, description="L2 penalty on the dense weights.")
     warmup: Fraction | None = Field(default=None, description="Share of the steps over which learning rates rise.")
     patience: PositiveInt | None = Field(default=None, description="Validations without a gain before stopping.")
-    loss: Literal["softmax", "margin", "logistic"] | None = Field(default=None, description="For link tasks.")
+    loss: Literal["softmax", "margin", "logistic"] | None = Field(
+        default=None, description="`softmax`, `margin` or `logistic`."
+    )
     temperature: PositiveFloat | None = Field(default=None, description="Divides cosines in `softmax` and `logistic`.")
     margin: PositiveFloat = Field(default=0.2, description="By how much `margin` ranks an edge above a negative.")
     weak_margin: NonNegativeFloat = Field(
@@ -200,7 +213,9 @@ class GraphOptions(Section):
 class Job(Section):
     """Everything that `sage run` needs."""
 
-    task: Literal["recommend", "embed", "classify-nodes"] = "recommend"
+    task: Literal["recommend", "embed", "classify-nodes"] = Field(
+        default="recommend", description="`recommend`, `embed` or `classify-nodes`."
+    )
     output: Annotated[str, BeforeValidator(as_source)] | None = Field(default=None, description="A folder or URL.")
     seed: int = Field(default=0, description="The same data, job and seed give the same result.")
     nodes: dict[Name, Nodes] = {}

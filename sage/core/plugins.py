@@ -6,14 +6,17 @@ from typing import Any
 from sage.core.errors import JobError, suggest
 
 
-def load_class(name: str, registry: dict[str, str], key: str) -> Any:
+def load_class(name: str, registry: dict[str, str], key: str, base: type = object) -> Any:
     module, colon, attribute = registry.get(name, name).partition(":")
     if not colon:
         raise JobError(f"{key}: there is no {name!r}. {suggest(name, [*registry, 'package.module:Class'])}")
     try:
-        return getattr(importlib.import_module(module), attribute)
+        found = getattr(importlib.import_module(module), attribute)
     except (ImportError, AttributeError) as error:
         raise JobError(
             f"{key}: cannot load {name!r} ({error}). Put the module beside the job file or in the current "
             "folder, or install it."
         ) from None
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise JobError(f"{key}: {name} must subclass {base.__module__}.{base.__name__}.")
+    return found

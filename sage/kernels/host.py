@@ -39,9 +39,10 @@ def scatter_sum(
     offsets: np.ndarray,
     indices: np.ndarray,
     weights: np.ndarray,
-    rows: int,
+    shape: tuple[int, ...],
 ) -> np.ndarray:
-    out = scratch((rows, gradient.shape[1] // (2 if len(selves) else 1)))
+    """The gradient of a gather from a table of this shape."""
+    out, rows = scratch(shape), shape[0]
     touched = np.zeros(rows, bool)
 
     def fill(first: int, stop: int) -> None:

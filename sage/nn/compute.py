@@ -76,7 +76,7 @@ def matmul(left: Tensor, right: Tensor, out: Tensor | None = None, recurring: bo
     left, right = left.detach(), right.detach()
     if not on_host(left) or left.dtype != torch.float32:
         result = left @ right
-    elif recurring and _HAS_ONEDNN:
+    elif recurring and _HAS_ONEDNN and left.numel() and right.numel():
         result = torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
     else:
         return torch.from_numpy(np.matmul(left.numpy(), right.numpy(), out=None if out is None else out.numpy()))

@@ -50,7 +50,7 @@ class _HostLinear(torch.autograd.Function):
         parallel_ranges(fill, rows, _ROWS)
         result = torch.from_numpy(out)
         context.save_for_backward(weight, result)
-        context.inputs, context.floor, context.lists, context.sources = inputs, floor, lists, len(table)
+        context.inputs, context.floor, context.lists, context.sources = inputs, floor, lists, table.shape
         return result
 
     @staticmethod

@@ -53,6 +53,9 @@ class Inputs(nn.Module):
         self.width, self.tables = width, tables
         self.names = [name for name, columns in dense_widths.items() if columns]
         self.projections = nn.ModuleList(nn.Linear(dense_widths[name], width) for name in self.names)
+        for name, values in self.projections.named_parameters():
+            # As short as a table's rows, or one idle number would swamp the ids and tokens.
+            nn.init.normal_(values, std=0.1 / values.numel() ** 0.5 * name.endswith("weight"))
 
     def forward(self, batch: InputBatch, device: torch.device) -> Tensor:
         total = None

@@ -166,7 +166,7 @@ class Index:
         if exact or not self.about or share < 0.1 or (flat and (len(queries) >= _BULK or share < 1)):
             return exact_search(self.vectors, queries, k, barred, listed)
         lengths = barred.lengths
-        spare = int(lengths[0]) if len(lengths) == 1 else int(np.quantile(lengths, 0.9))
+        spare = int(lengths[0]) if len(lengths) == 1 else int(np.quantile(np.append(lengths, 0), 0.9))
         count = min(len(self.vectors), math.ceil((k + spare) / share**1.5))
         rows, scores = self._fetch(queries, max(count, k))
         usable = rows >= 0 if allowed is None else (rows >= 0) & allowed[rows]

@@ -5,7 +5,9 @@ from typing import Any
 from sage.core.adjacency import Adjacency
 from sage.core.job import Job
 from sage.core.plugins import load_class
+from sage.sampling.negatives import Negatives
 from sage.sampling.neighbours import Neighbours
+from sage.sampling.traverse import Traverse
 from sage.sampling.walks import WalkNeighbours
 from sage.store.graph import StoredGraph
 
@@ -26,10 +28,11 @@ SAMPLERS = {
         "in-batch": "sage.sampling.negatives:InBatchNegatives",
     },
 }
+_BASES = {"traverse": Traverse, "neighbours": Neighbours, "negatives": Negatives}
 
 
 def sampler_class(job: Job, role: str) -> Any:
-    return load_class(getattr(job.samplers, role), SAMPLERS[role], f"samplers.{role}")
+    return load_class(getattr(job.samplers, role), SAMPLERS[role], f"samplers.{role}", _BASES[role])
 
 
 def neighbour_sampler(graph: StoredGraph, adjacency: Adjacency) -> Neighbours:

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from sage.core.adjacency import Adjacency
 from sage.core.ragged import Ragged, distinct, offsets_of, owners_of, spans
 from sage.core.seeds import derive, uniform
+from sage.core.threads import parallel_map
 from sage.kernels.neighbours import shuffled
 from sage.sampling.neighbours import Neighbours
 
@@ -28,6 +30,16 @@ class Interactions:
 
     def popularity(self) -> np.ndarray:
         return np.diff(self.sources.indptr[self.candidates.start : self.candidates.stop + 1])
+
+    def audiences(self) -> np.ndarray:
+        """How many distinct queries have each candidate."""
+
+        def count(rows: tuple[int, int]) -> np.ndarray:
+            lists = self.sources.rows(*rows)
+            return Ragged.from_pairs(lists.owners, lists.indices, len(lists)).lengths
+
+        pieces = self.sources.row_ranges(1 << 20, self.candidates.start, self.candidates.stop)
+        return np.concatenate(parallel_map(count, pieces))
 
 
 @dataclass(frozen=True)
@@ -79,9 +91,18 @@ class Traverse:
     def steps_per_epoch(self) -> int:
         return math.ceil(len(self.interactions.edges) / self.batch_size)
 
+    @cached_property
+    def _by_time(self) -> list[np.ndarray]:
+        span, times = self.interactions.edges, self.interactions.targets.times
+        assert times is not None
+        return np.array_split(np.argsort(times[span.start : span.stop], kind="stable"), self.steps_per_epoch)
+
     def _edges(self, step: int) -> tuple[np.ndarray, np.ndarray]:
         span = self.interactions.edges
-        edges = span.start + epoch_slice(len(span), self.batch_size, step, self.seed)
+        if self.temporal:  # a step's edges are close in time, since it sees only what came before them all
+            edges = span.start + self._by_time[epoch_slice(self.steps_per_epoch, 1, step, self.seed)[0]]
+        else:
+            edges = span.start + epoch_slice(len(span), self.batch_size, step, self.seed)
         return np.searchsorted(self.interactions.targets.indptr, edges, "right") - 1, edges
 
     def _from_edges(self, queries: np.ndarray, offsets: np.ndarray, edges: np.ndarray) -> Examples:

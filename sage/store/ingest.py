@@ -163,14 +163,15 @@ class _Ingest:
             return described
         table = concat_columns(scanned.features)
         with connect() as database:  # sorted by value, so that input order leaves no trace
-            names = [*(f"column{number}" for number in range(table.num_columns)), "number"]
-            numbered = database.from_arrow(pa.table([*table.columns, np.arange(len(table))], names))
-            order = np.asarray(numbered.order("all").project("number").to_arrow_table().column(0))
-        table = table.take(order)
+            names = [f"column{number}" for number in range(table.num_columns)]
+            numbered = database.from_arrow(pa.table([*table.columns, np.arange(len(table))], [*names, "number"]))
+            ranked = numbered.project(f"number, rank() over (order by {', '.join(names)}) - 1").order("number")
+            ranks = np.asarray(ranked.to_arrow_table().column(1))
+        table = table.take(np.argsort(ranks))
         parts.write_part(self.segment, f"edge-features/{name}.parquet", table)
         described |= parts.save_transforms(self.segment, f"edges/{name}", Transforms.fit(edges.features, table))
         if has_features(described):
-            self.feature_rows[name] = sum(map(len, self.feature_rows.values())) + np.argsort(order)
+            self.feature_rows[name] = sum(map(len, self.feature_rows.values())) + ranks
         return described
 
     def _route(self, relation: str, spill: Spill) -> list[tuple[Spill, np.ndarray]]:

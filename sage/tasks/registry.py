@@ -43,6 +43,8 @@ def completed(job: Job) -> Job:
         job = job.model_copy(update={"model": job.model.model_copy(update={"fanouts": (job.model.fanouts or [])[:1]})})
     if job.train.weak_margin and not job.edges[job.predicted].weight:
         raise JobError(f"train.weak_margin ranks edges by weight. Set edges.{job.predicted}.weight, or remove it.")
+    if job.samplers.temporal and job.samplers.traverse == "histories" and encoder is not HistoryEncoder:
+        raise JobError("samplers.temporal with `traverse: histories` needs the default model. Use `traverse: edges`.")
     if job.samplers.traverse == "item-pairs" and encoder is HistoryEncoder:
         raise JobError(
             "samplers.traverse: item-pairs needs a model that embeds items from neighbours, such as pinsage."

@@ -99,13 +99,16 @@ class Feed:
     def has_inputs(self, node_type: str) -> bool:
         return node_type in self._features or node_type in self._network.id_types
 
-    def inputs(self, nodes: np.ndarray, seed: int | None) -> InputBatch | RawRows:
+    def _raw_rows(self, nodes: np.ndarray) -> RawRows:
+        slots = self._slots[nodes] if self._slots is not None else nodes
+        if self._slots is None and self._network.device.type == "cpu":
+            slots = np.full(len(nodes), -1)  # gather now, while the last step is still computing
+        hits, misses = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
+        dense = next(iter(self._features.values())).dense
+        return RawRows([hits, slots[hits]], [misses, take_rows(dense, nodes[misses])])
+
+    def inputs(self, nodes: np.ndarray, seed: int | None) -> InputBatch:
         """With a seed, ids and tokens are dropped as in training."""
-        if self._network.raw:
-            dense = next(iter(self._features.values())).dense
-            slots = np.full(len(nodes), -1) if self._slots is None else self._slots[nodes]
-            hits, misses = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
-            return RawRows([hits, slots[hits]], [misses, take_rows(dense, nodes[misses])])
         groups = []
         for name, span in self.graph.ranges.items():
             inside = (nodes >= span.start) & (nodes < span.stop)
@@ -145,5 +148,7 @@ class Feed:
         if self._device_sampler:
             return Sampled(self._device_sampler.sample(seeds, fanouts, seed), None, [None] * len(fanouts))
         batch = sample_batch(self.sampler, seeds, fanouts, seed, hidden, before, not self._reads_table)
-        inputs = None if batch.input_nodes is None else self.inputs(batch.input_nodes, seed if training else None)
+        inputs: InputBatch | RawRows | None = None
+        if (nodes := batch.input_nodes) is not None:
+            inputs = self._raw_rows(nodes) if self._network.raw else self.inputs(nodes, seed if training else None)
         return Sampled(batch, inputs, [self.gates(block) for block in batch.blocks])

@@ -43,14 +43,11 @@ class Workers:
         distributed.all_gather(parts, padded)
         return torch.cat([part[:size] for part, size in zip(parts, sizes, strict=True)])
 
-    def push_gradients(self, table: RowTable, learning_rate: float, repeats: bool) -> None:
-        """Apply every worker's row gradients to this worker's copy of the table.
-
-        `repeats` says whether one pull may name a row twice.
-        """
+    def push_gradients(self, table: RowTable, learning_rate: float) -> None:
+        """Apply every worker's row gradients to this worker's copy of the table."""
         pulled = [(rows, values.grad) for rows, values in table.pulled if values.grad is not None]
         table.pulled.clear()
-        if len(pulled) == 1 and self.count == 1 and not repeats:
+        if len(pulled) == 1 and self.count == 1:
             table.push(*pulled[0], learning_rate)
             return
         rows = torch.cat([table.values.new_empty(0, dtype=torch.int32), *(rows for rows, _ in pulled)])
