@@ -34,7 +34,7 @@ _METHODS: dict[str, tuple[Callable[..., Scorer], Grid]] = {
 GOWALLA_ALS: dict[str, Any] = {"factors": 256, "alpha": 30, "regularisation": 10}
 _GOWALLA_GRIDS: dict[str, Grid] = {
     "als": {key: (value,) for key, value in GOWALLA_ALS.items()},
-    "item-knn": {"neighbours": (30, 100, 300, 1000, 3000), "shrink": (0,), "power": (0.25, 0.5, 0.75)},
+    "item-knn": {"neighbours": (300, 1000, 3000, 10000, 50000), "shrink": (0,), "power": (0.0, 0.25, 0.5)},
 }
 _EASE_UP_TO = 15_000  # rows of the Gram matrix that invert in about a minute
 
