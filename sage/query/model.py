@@ -100,11 +100,10 @@ class Model:
         else:
             advice = "For one that the model never saw, give a history."
             rows = users.index.order if all else users.rows(as_ids(ids), advice)
-            names, vectors = (
-                users.ids.take(rows),
-                self._published.state(f"query/{self.job.query_type}").values,
-            )
-        for start, stop in ranges(len(names), max(1, _RESULTS_A_PIECE // max(min(k, len(items)), 200))) or [(0, 0)]:
+            names, vectors = users.ids.take(rows), self._published.state(f"query/{self.job.query_type}").values
+        if not len(names):
+            yield items.no_results(names)
+        for start, stop in ranges(len(names), max(1, _RESULTS_A_PIECE // max(min(k, len(items)), 200))):
             if histories is not None:
                 queries = given.take(np.arange(start, stop))
             else:
@@ -137,9 +136,8 @@ class Model:
             )
         named, name = request.named[self.job.query_type], f"query/{self.job.query_type}"
         if not request.chunks:
-            return plain(named.ids), Queries(
-                self._published.state(name).values[:0], graph.targets().rows(0, 0), np.empty(0, int)
-            )
+            no_vectors = self._published.state(name).values[:0]
+            return plain(named.ids), Queries(no_vectors, graph.targets().rows(0, 0), np.empty(0, int))
         lists = request.chunks[0].lists
         if lists.relations is not None:
             lists = lists.filter(np.isin(lists.relations, graph.predicted_codes(at_source=True)))
@@ -169,11 +167,9 @@ class Model:
         if name not in self._indexes:
             self._indexes[name] = open_index(self._published.segment, name)
         index, rows = self._indexes[name], catalogue.rows(as_ids(ids), "Check the id, or name its node type.")
-        vectors, allowed, k = (
-            index.vectors[rows],
-            catalogue.allowed(where, exclude, only),
-            min(k, len(catalogue)),
-        )
+        vectors, allowed, k = index.vectors[rows], catalogue.allowed(where, exclude, only), min(k, len(catalogue))
+        if not len(rows):
+            return catalogue.no_results(catalogue.ids)
         selves = Ragged(np.arange(len(rows) + 1), rows)
         found, scores = index.search(vectors, k, selves, allowed, exact)
         if not (described := vectors.any(axis=1)).all():  # like nothing, so the most connected nodes stand in
@@ -215,10 +211,7 @@ class Model:
             return {}
         states = self._published.compute(request)
         return {
-            name: (
-                named.ids,
-                states.fresh[f"{space}/{name}"][np.searchsorted(states.positions, named.positions)],
-            )
+            name: (named.ids, states.fresh[f"{space}/{name}"][np.searchsorted(states.positions, named.positions)])
             for name, named in request.named.items()
             if name in types
         }

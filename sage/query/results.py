@@ -109,6 +109,9 @@ class Catalogue:
         column = next((name for name in names if match_column(name, columns)), names[0])
         return read_id_list(source, column, self.node_type in self.graph.text_types)
 
+    def no_results(self, queries: pa.Array) -> pa.Table:
+        return self.ranked(queries, np.empty((0, 0), np.int64), np.empty((0, 0), np.float32))
+
     def ranked(self, queries: pa.Array, rows: np.ndarray, scores: np.ndarray) -> pa.Table:
         """`query, rank, id, score` and the kept columns, from (queries, k) rows padded with -1."""
         query, rank = (rows >= 0).nonzero()

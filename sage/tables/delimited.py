@@ -18,6 +18,7 @@ from sage.tables.expressions import connect
 
 _SEPARATORS = ",\t;|"
 _LINES_SEARCHED = 50
+_BATCH_BYTES = 128 << 20
 _LONGEST_CELL = 100_000  # below the csv module's limit
 
 
@@ -66,7 +67,7 @@ def read_csv(path: str, expected: Sequence[str], batch_rows: int) -> Iterator[pa
             quotechar='"',
             escapechar="\\" if backslashed else '"',
             hive_partitioning=False,
-        ).to_arrow_reader(batch_rows)
+        ).to_arrow_reader(min(batch_rows, max(1, _BATCH_BYTES * len(lines) // sum(map(len, lines)))))
         first = next(reader, None)
         yield (reader.schema.empty_table() if first is None else pa.table(first)).rename_columns(names)
         for batch in reader:
