@@ -1,9 +1,8 @@
-"""Real Ray, on loopback only: a cluster that jobs are submitted to, and the embedded one."""
+"""Jobs submitted to a real Ray cluster that keeps to loopback."""
 
 import os
 import secrets
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -19,7 +18,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import sage
-from sage.core.errors import JobError, TrainingError
 from tests import own_classes
 from tests.runs import assert_same_weights, job_file, on_disk, same_group, vectors_of
 from tests.worlds import command, shop_job
@@ -152,42 +150,3 @@ def test_a_wrong_token_is_explained(cluster, shop, tmp_path):
     result = cluster("submit", job, RAY_AUTH_TOKEN="mistyped")
     assert result.returncode == 2 and "RAY_AUTH_TOKEN" in result.stderr and "Traceback" not in result.stderr
     assert not (tmp_path / "out").exists()
-
-
-@pytest.fixture
-def leaves_nothing(tmp_path, monkeypatch):
-    """The embedded Ray must leave the home folder, the environment, Ctrl-C and the process table as they were."""
-    (home := tmp_path / "home").mkdir()
-    monkeypatch.setenv("HOME", str(home))
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
-
-    def state():
-        children = {it.pid for it in psutil.Process().children() if it.status() != psutil.STATUS_ZOMBIE}
-        settings = {name: os.environ.get(name) for name in ("HOME", "RAY_AUTH_TOKEN", "GLOO_SOCKET_IFNAME")}
-        return children, settings, signal.getsignal(signal.SIGINT), list(home.iterdir())
-
-    before = state()
-    yield
-    assert state() == before
-
-
-def test_embedded_workers_learn_what_one_does(shop, tmp_path, leaves_nothing):
-    for workers in (1, 2):
-        train = {"epochs": 4, "negatives": 128, "precision": "fp32", "workers": workers}
-        model = sage.run(shop_job(shop, tmp_path / str(workers), train=train), quiet=True)
-        assert model.report["training"]["refit"]["workers"] == workers
-    assert_same_weights(tmp_path / "1", tmp_path / "2", 2e-3)
-
-
-def test_a_workers_error_arrives_as_one_message(shop, tmp_path, leaves_nothing, capfd):
-    job = shop_job(shop, tmp_path / "out", model="tests.own_classes:FailsOnSecondWorker", train={"workers": 2})
-    with pytest.raises(TrainingError, match=r"Worker 1 failed at .*own_classes.py, line \d+: ValueError: the second"):
-        sage.run(job, quiet=True)
-    assert "Traceback" not in capfd.readouterr().err
-    assert not (tmp_path / "out/versions").exists()
-
-
-def test_a_dashboard_in_ray_address_points_to_submit(shop, tmp_path, monkeypatch):
-    monkeypatch.setenv("RAY_ADDRESS", f"http://127.0.0.1:{free_ports(1)[0]}")
-    with pytest.raises(JobError, match="sage submit"):
-        sage.run(shop_job(shop, tmp_path, train={"workers": 2}), quiet=True)
