@@ -26,6 +26,7 @@ def test_paths_start_at_the_file_and_overrides_at_the_current_folder(tmp_path, m
     assert (job.train.learning_rate, job.model.name, job.model.fanouts) == (0.001, "pinsage", [3, 2])
     assert job.edges["rated"].where == "k = 'a'"
     assert load_job(job) == job
+    assert parse_overrides(["time_format=%d/%m/%Y", "path=*.csv"]) == {"time_format": "%d/%m/%Y", "path": "*.csv"}
 
 
 @pytest.mark.parametrize(

@@ -166,6 +166,7 @@ def test_ids_may_come_in_any_container(shop_model):
         (lambda model: model.embed(nodes=pd.DataFrame({"item": [1]})), "maps node types to tables"),
         (lambda model: model.embed({"sold": pa.table({})}), "no relation 'sold'"),
         (lambda model: model.export("unused", space="querry"), "Did you mean 'query'"),
+        (lambda model: model.embed(nodes={"item": pa.table({"item": [1]})}, space="query"), "name no user"),
         (lambda model: model.predict(), "no labels"),
     ],
 )
@@ -192,6 +193,8 @@ def test_users_text_stays_text_in_files(tmp_path):
     write_tables([table], tmp_path / "a.csv")
     expected = {"id": ["-x7Q", "'@SUM(A1)"], "title": ["'=1+1", 'a,\n"b"']}
     assert pd.read_csv(tmp_path / "a.csv")[["id", "title"]].to_dict("list") == expected
+    write_tables([pa.table({"key": pa.array([bytes(16)], pa.uuid())})], tmp_path / "b.csv")
+    assert "00000000-0000-0000-0000-000000000000" in (tmp_path / "b.csv").read_text()
     write_tables([table], tmp_path / "a.json")
     assert json.loads((tmp_path / "a.json").read_text())[1] == {"id": "@SUM(A1)", "title": 'a,\n"b"', "x": [None]}
 

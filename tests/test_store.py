@@ -8,6 +8,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 import sage
 from sage.core.errors import DataError, StoreError
@@ -116,6 +117,15 @@ def test_a_moved_output_answers_alike_and_a_newer_one_is_refused(copy, shop_mode
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
     with pytest.raises(StoreError, match=r"format 99.*Upgrade"):
         sage.load(copy)
+
+
+def test_a_file_system_that_fails_is_named(monkeypatch):
+    def refuse(*_, **__):
+        raise RuntimeError("Unable to locate credentials")
+
+    monkeypatch.setattr(MemoryFileSystem, "exists", refuse)
+    with pytest.raises(StoreError, match=r"memory://out.*Unable to locate credentials"):
+        sage.load("memory://out")
 
 
 @pytest.mark.parametrize("scheme", ["", "memory://"])

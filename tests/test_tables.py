@@ -150,6 +150,11 @@ def test_times_become_unix_seconds(tmp_path, written, options):
     assert edges(path, time="t", **options).times.tolist() == [1705314600]
 
 
+def test_an_id_that_looks_missing_is_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="row 1 .*'NA' is read as an id"):
+        assert pairs(save(tmp_path / "e.csv", "u,i\n1,2\n1,NA\n")) == [(1, "2"), (1, "NA")]
+
+
 def test_typed_times_and_nanoseconds(tmp_path):
     for value in (datetime(2024, 1, 15), datetime(2024, 1, 15, tzinfo=UTC), date(2024, 1, 15), "2024-01-15"):
         assert edges(pa.table({"u": [1], "i": [2], "t": [value]}), time="t").times.tolist() == [1705276800]
@@ -232,7 +237,9 @@ def test_pandas_and_polars_tables():
     ]
     for table in tables:
         assert pairs(table, weight="w", where="i <> 'z'") == [("a", "x"), ("c", "x")]
-    assert kept(pl.DataFrame({"id": [1], "tags": [["a", "b"]]}), "tags") == {"tags": [["a", "b"]]}
+    nested = {"tags": [["a", "b"]], "about": [{"name": "a"}]}
+    table = pl.DataFrame({"id": [1], **nested}).cast({"tags": pl.List(pl.Categorical)})
+    assert kept(table, *nested) == nested
 
 
 def test_text_ids_with_equal_hashes_stay_apart(monkeypatch):

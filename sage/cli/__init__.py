@@ -24,7 +24,7 @@ for command in (
 
 
 def main() -> None:
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"  # type: ignore[assignment]
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app(prog_name="sage")
     except BrokenPipeError:

@@ -41,7 +41,12 @@ def parse_overrides(assignments: list[str]) -> dict[str, Any]:
         key, equals, value = assignment.partition("=")
         if not equals:
             raise JobError(f"--set {assignment}: expected KEY=VALUE, such as train.epochs=5.")
-        overrides[key] = _parse(value, f"--set {key}")
+        try:
+            overrides[key] = _parse(value, f"--set {key}")
+        except JobError:
+            if value.lstrip().startswith(("[", "{")):
+                raise
+            overrides[key] = value  # such as %d/%m/%Y or *.csv
     return overrides
 
 
@@ -92,6 +97,8 @@ def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None) -> J
         settings = source.model_dump(exclude_unset=True)
     elif isinstance(source, Mapping):
         settings = _copy(source)
+    elif not isinstance(source, str | os.PathLike):
+        raise JobError(f"A {type(source).__name__} is not a job. Give a job file's path, a dict or a sage.Job.")
     else:
         place = redact(os.fspath(source))
         try:

@@ -123,11 +123,11 @@ class Model:
             histories = list(histories) if isinstance(histories, Iterable) else [histories]
             if any(isinstance(it, str) or not hasattr(it, "__len__") for it in histories):
                 raise QueryError("`histories` is a list of lists of ids, such as [[1, 260]], or an edge table.")
-            items, lists = self._catalogue(self.job.candidate_type), [as_ids(it) for it in histories]
-            rows = np.concatenate([np.empty(0, np.int64), *(items.rows(it, "Leave it out.") for it in lists)])
-            owners = pa.array(np.repeat(np.arange(len(lists)), [len(it) for it in lists]))
+            items, given = self._catalogue(self.job.candidate_type), [as_ids(it) for it in histories]
+            rows = np.concatenate([np.empty(0, np.int64), *(items.rows(it, "Leave it out.") for it in given)])
+            owners = pa.array(np.repeat(np.arange(len(given)), [len(it) for it in given]))
             edges = {self.job.predicted: EdgeRows(owners, items.index.ids.take(rows), None, None, None)}
-            names = pa.array(np.arange(len(lists)))
+            names = pa.array(np.arange(len(given)))
         request, unknown = history_request(graph, edges, names)
         if unknown:
             warnings.warn(
@@ -209,6 +209,8 @@ class Model:
         )
         if not request.chunks:
             return {}
+        if not request.named.keys() & set(types):
+            raise QueryError(f"These tables name no {' or '.join(types)}, and only those have {space} vectors.")
         states = self._published.compute(request)
         return {
             name: (named.ids, states.fresh[f"{space}/{name}"][np.searchsorted(states.positions, named.positions)])

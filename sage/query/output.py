@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -52,11 +53,10 @@ def _for_spreadsheets(table: pa.Table) -> pa.Table:
 
     columns = []
     for name, values in zip(table.column_names, table.columns, strict=True):
-        if pa.types.is_nested(values.type):
-            values = pa.array(
-                [None if it is None else json.dumps(it, ensure_ascii=False, default=str) for it in values.to_pylist()],
-                pa.string(),
-            )
+        kind = values.type
+        if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType) or "binary" in str(kind):
+            spell = partial(json.dumps, ensure_ascii=False, default=str) if pa.types.is_nested(kind) else str
+            values = pa.array([None if it is None else spell(it) for it in values.to_pylist()], pa.string())
         if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
             values = pc.replace_substring_regex(values, _FORMULA_ID if name in ("query", "id") else _FORMULA, r"'\1")
         columns.append(values)

@@ -79,6 +79,8 @@ class Catalogue:
 
     def allowed(self, where: str | None, exclude: Any, only: Any) -> np.ndarray | None:
         """A mask of the nodes that may be returned, or None for all. Ids that are not here are passed over."""
+        if not isinstance(where, str | None):
+            raise QueryError(f"`where` is {where!r:.60}. Give SQL as text, such as 'year >= 2010'.")
         exclude = [] if exclude is None else as_ids(exclude)
         if where is None and only is None and not len(exclude):
             return None

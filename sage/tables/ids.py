@@ -1,5 +1,6 @@
 """Canonical ids: int64 or text, never a float."""
 
+import warnings
 from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from sage.core.errors import DataError
 from sage.tables.sources import Rows, is_text
 
 TEXT = pa.large_string()
+_LIKE_MISSING = {"NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "None", "\\N"}
 _INEXACT = "the id {} is a float that is not whole, or too large to be exact. Save ids as integers or text."
 
 
@@ -55,12 +57,16 @@ def read_ids(rows: Rows, column: str, as_text: bool = False) -> pa.Array:
             return values
         values = pc.ascii_trim_whitespace(values)
         parsed = np.empty(len(values), np.int64)
-        if not as_text and parse_integers(*text_buffers(values), parsed) < 0:
+        odd = 0 if as_text else parse_integers(*text_buffers(values), parsed)
+        if odd < 0:
             if max(parsed.max(), -parsed.min()) >= 2**53:
                 rounded = np.asarray(pc.ends_with(values, ".0")) & (np.abs(parsed) >= 2**53)
                 if rounded.any():
                     raise rows.error(column, rounded, _INEXACT)
             return pa.array(parsed)
+        if odd > 0 and values[odd].as_py() in _LIKE_MISSING:
+            problem = "{} is read as an id, so all these ids are text. If it means missing, leave the cell empty."
+            warnings.warn(str(rows.error(column, np.arange(len(values)) == odd, problem)), stacklevel=1)
         if pc.any(pc.match_substring(values, "+")).as_py():
             rounded = np.asarray(pc.match_substring_regex(values, r"^\d(\.\d+)?[eE]\+\d\d$"))
             if rounded.any():
@@ -87,8 +93,9 @@ def _as_integer(value: Any) -> int | None:
         value = value if str(value) == digits else None
     elif isinstance(value, float | np.floating):
         value = int(value) if float(value).is_integer() and abs(value) < 2**53 else None
-    is_integer = isinstance(value, int | np.integer) and not isinstance(value, bool)
-    return int(value) if is_integer and -(2**63) <= value < 2**63 else None
+    if not isinstance(value, int | np.integer) or isinstance(value, bool):
+        return None
+    return int(value) if -(2**63) <= int(value) < 2**63 else None
 
 
 def _as_text(value: Any) -> str | None:
@@ -106,7 +113,8 @@ class IdIndex:
 
     @classmethod
     def of(cls, ids: pa.Array) -> "IdIndex":
-        return cls(ids, **{"ordered": None, **cls.arrays(ids)})
+        arrays = cls.arrays(ids)
+        return cls(ids, arrays["order"], arrays.get("ordered"))
 
     @staticmethod
     def arrays(ids: pa.Array) -> dict[str, np.ndarray]:

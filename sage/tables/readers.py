@@ -193,7 +193,7 @@ def read_all_edges(
     return EdgeRows(
         concat_ids([rows.sources for rows in batches]),
         concat_ids([rows.targets for rows in batches]),
-        np.concatenate([rows.times for rows in batches]) if edges.time else None,  # type: ignore[misc]
-        np.concatenate([rows.weights for rows in batches]) if edges.weight else None,  # type: ignore[misc]
+        np.concatenate([rows.times for rows in batches]) if edges.time else None,
+        np.concatenate([rows.weights for rows in batches]) if edges.weight else None,
         concat_columns([rows.features for rows in batches]) if edges.features else None,
     )

@@ -236,24 +236,24 @@ def _filler(table: pa.Table) -> np.ndarray:
     return blank | header
 
 
-def _plain_type(kind: pa.DataType) -> pa.DataType:
-    """Without the dictionaries and views of pandas and Polars, which many Arrow functions do not take."""
+def _plain_type(kind: pa.DataType, decoded: bool) -> pa.DataType:
     if pa.types.is_dictionary(kind):
-        return _plain_type(kind.value_type)
+        inner = _plain_type(kind.value_type, decoded)
+        return inner if decoded else pa.dictionary(kind.index_type, inner)
     if pa.types.is_string_view(kind):
         return pa.large_string()
     if pa.types.is_binary_view(kind):
         return pa.large_binary()
-    if is_list(kind) and (inner := _plain_type(kind.value_type)) != kind.value_type:
+    if pa.types.is_struct(kind):
+        return pa.struct([member.with_type(_plain_type(member.type, decoded)) for member in kind])
+    if is_list(kind) and (inner := _plain_type(kind.value_type, decoded)) != kind.value_type:
         return pa.large_list(inner)
     return kind
 
 
 def _plain(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    kind = values.type
-    if pa.types.is_dictionary(kind):
-        values = values.cast(pa.dictionary(kind.index_type, _plain_type(kind)))
-    return values.cast(_plain_type(kind))
+    """Without the views and dictionaries of pandas and Polars, which many Arrow functions do not take."""
+    return values.cast(_plain_type(values.type, decoded=False)).cast(_plain_type(values.type, decoded=True))
 
 
 def _select(table: pa.Table, columns: list[str] | None, place: str) -> pa.Table:
