@@ -92,7 +92,7 @@ def _as_integer(value: Any) -> int | None:
         value = int(digits) if digits.removeprefix("-").isdecimal() and len(digits) < 21 else None
         value = value if str(value) == digits else None
     elif isinstance(value, float | np.floating):
-        value = int(value) if float(value).is_integer() and abs(value) < 2**53 else None
+        value = int(value) if float(value).is_integer() and abs(float(value)) < 2**53 else None
     if not isinstance(value, int | np.integer) or isinstance(value, bool):
         return None
     return int(value) if -(2**63) <= int(value) < 2**63 else None
