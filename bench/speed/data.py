@@ -24,11 +24,12 @@ def _vectors(values: np.ndarray) -> pa.Array:
 
 def _power_law_pairs(sources: int, targets: int, count: int, groups: int) -> tuple[np.ndarray, np.ndarray]:
     """Distinct pairs in random order. Rank r is drawn as r^-0.5, and most pairs agree modulo `groups`."""
-    random, drawn = np.random.default_rng(0), count + count // 10
-    source, target = ((random.random(drawn) ** 2 * size).astype(np.int64) for size in (sources, targets))
-    source += (random.random(drawn) < _SAME_CLASS) * (target % groups - source % groups)
-    pairs = np.sort((source * targets + target)[(source < sources) & (source != target)])
-    pairs = pairs[np.append(True, pairs[1:] != pairs[:-1])]
+    random, pairs, drawn = np.random.default_rng(0), np.empty(0, np.int64), count + count // 10
+    while len(pairs) < count:
+        source, target = ((random.random(drawn) ** 2 * size).astype(np.int64) for size in (sources, targets))
+        source += (random.random(drawn) < _SAME_CLASS) * (target % groups - source % groups)
+        pairs = np.sort(np.append(pairs, (source * targets + target)[(source < sources) & (source != target)]))
+        pairs = pairs[np.append(True, pairs[1:] != pairs[:-1])]
     random.shuffle(pairs)
     return np.divmod(pairs[:count], targets)
 

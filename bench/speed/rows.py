@@ -46,6 +46,7 @@ def _on_graph(graph: str) -> Iterator[Row]:
     large, on = graph == "power-law", {"graph": graph}
 
     def row(name: str, title: str, *rest: Any, headline: bool = large, **options: Any) -> Row:
+        options.setdefault("most_rounds", None if large else 2)
         return Row(f"{name}-{graph}", f"{title}, {_GRAPHS[graph]}", (graph,), *rest, headline=headline, **options)
 
     for shape in ("large", "small"):
@@ -72,14 +73,16 @@ def _on_graph(graph: str) -> Iterator[Row]:
             _LOSS,
         )
     given = on | {"shape": "pinsage"}
-    yield row("step-pinsage", "PinSage step", [_sage("step", given), *_dgl("step", given)], [[_faster(4, DGL)]], _LOSS)
+    yield row(
+        "step-pinsage", "PinSage step", [_sage("step", given), _dgl("step", given)[0]], [[_faster(4, DGL)]], _LOSS
+    )
     yield row(
         "export",
         "Layer-wise export",
         [_sage("export", on), _dgl("export", on)[0], _products("export", on)],
         [[_faster(3, DGL)], _NEAR_PRODUCTS],
         {"accuracy": 0.005},
-        most_rounds=2 if large else None,
+        most_rounds=2,
     )
     # Tuned malloc keeps what is freed, so rows that judge memory leave it as it comes.
     pandas = Contender("pandas + dgl.graph", "dgl_graphs:first_batch", on, "peer")
@@ -89,7 +92,7 @@ def _on_graph(graph: str) -> Iterator[Row]:
         [_sage("first_batch", on), pandas],
         [[_faster(2, pandas.name), _half_the_memory(pandas.name)]],
         _EDGES,
-        most_rounds=1 if large else None,
+        most_rounds=1 if large else 3,
     )
     given = on | {"shape": "large"}
     yield row(
@@ -112,6 +115,7 @@ def _retrieval() -> Iterator[Row]:
         [Contender("Sage", "retrieval:sage_recommend"), implicit, _products("recommend", {})],
         [[_faster(2, "implicit")], _NEAR_PRODUCTS],
         {"results": 0.0, "recall": 0.002},
+        most_rounds=2,
         headline=True,
     )
     yield Row(

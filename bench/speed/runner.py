@@ -14,6 +14,8 @@ from bench.speed import environments
 from bench.speed.schema import Contender, Figures, Row, verdict
 from bench.speed.workspace import ROOT, Workspace
 
+# Bytecode is cached, as it is for an installed package; otherwise start-up would time Python's compiler.
+_EVERYONE = {"DGLBACKEND": "pytorch", "PYTHONDONTWRITEBYTECODE": ""}
 _TUNED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(1 << 34), "MALLOC_TRIM_THRESHOLD_": str(1 << 34)}
 
 
@@ -40,7 +42,7 @@ class _Worker:
             stderr=stack.enter_context(self.log.open("w")),
             bufsize=0,
             cwd=ROOT,
-            env=os.environ | {"DGLBACKEND": "pytorch"} | (_TUNED_MALLOC if contender.tuned_malloc else {}),
+            env=os.environ | _EVERYONE | (_TUNED_MALLOC if contender.tuned_malloc else {}),
         )
         self.process = stack.enter_context(process)
 

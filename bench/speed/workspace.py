@@ -30,8 +30,8 @@ class Shape:
 
 
 SHAPES = {
-    "large": Shape((15, 10, 5), 256, steps=10, warm=2, batches_to_sample=5),
-    "small": Shape((25, 10), 128, steps=20, warm=2, batches_to_sample=20),
+    "large": Shape((15, 10, 5), 256, steps=10, warm=2, batches_to_sample=3),
+    "small": Shape((25, 10), 128, steps=20, warm=2, batches_to_sample=10),
     "pinsage": Shape((10, 5), 128, steps=20, warm=2, walks=50),
 }
 

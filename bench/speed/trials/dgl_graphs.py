@@ -132,9 +132,9 @@ def export(work: Workspace, graph: str) -> Turns:
     weights, layers = load_file(next(output.glob("weights/*/shared.safetensors"))), library.model().layers
     for depth, layer in enumerate(layers):
         layer.fc_self.weight.data, layer.fc_neigh.weight.data = (
-            half.contiguous() for half in weights[f"encoder.layers.{depth}.linear.weight"].chunk(2, dim=1)
+            half.contiguous() for half in weights[f"dense/encoder.layers.{depth}.linear.weight"].chunk(2, dim=1)
         )
-        layer.fc_self.bias.data = weights[f"encoder.layers.{depth}.linear.bias"]
+        layer.fc_self.bias.data = weights[f"dense/encoder.layers.{depth}.linear.bias"]
     features, labels, test = map(library.tensor, ("features", "labels", "test"))
     files = [work.folder / f"dgl-layer-{depth}.npy" for depth in range(len(layers))]
 

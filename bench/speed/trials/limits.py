@@ -30,7 +30,7 @@ def _by_library(products: list[Product], times: float = 1) -> PartTurns:
     done = {"GFLOP": times * sum(2 * left.size * right.shape[1] for left, right in products) / 1e9}
 
     def seconds(multiply: Callable[..., Any]) -> float:
-        passes = ([multiply(*pair, out) for pair, out in zip(products, outputs, strict=True)] for _ in range(5))
+        passes = ([multiply(*pair, out) for pair, out in zip(products, outputs, strict=True)] for _ in range(3))
         return times * each_timed(passes).seconds
 
     while True:

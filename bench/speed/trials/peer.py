@@ -54,13 +54,15 @@ class Library:
         return warmed(lambda: each_timed(self.batches(seeds), self.edges))
 
     def training(self) -> Turns:
+        """The first turn trains as long as Sage does, for the loss. Later ones are warm, and so can be short."""
         features, labels, steps = self.tensor("features"), self.tensor("labels"), self.shape.steps
-        seeds = self.seeds(steps)
-        while True:
-            torch.manual_seed(0)
-            model, losses, clock = self.model(), [], [time.perf_counter()]
-            optimiser = torch.optim.Adam(model.parameters(), fused=torch.__version__ >= "2.4")
-            for step, batch in enumerate(self.batches(seeds)):
+        torch.manual_seed(0)
+        model, seeds = self.model(), self.seeds(steps)
+        optimiser = torch.optim.Adam(model.parameters(), fused=torch.__version__ >= "2.4")
+
+        def run(count: int, warm: int) -> tuple[float, list[float]]:
+            losses, clock = [], [time.perf_counter()]
+            for step, batch in enumerate(self.batches(seeds[:count])):
                 nodes, blocks = self.blocks(batch)
                 loss = nn.functional.cross_entropy(model(blocks, features.index_select(0, nodes)), labels[seeds[step]])
                 loss.backward()
@@ -69,8 +71,12 @@ class Library:
                 optimiser.zero_grad()
                 losses.append(loss.item())
                 clock.append(time.perf_counter())
-            seconds = (clock[-1] - clock[self.shape.warm]) / (steps - self.shape.warm)
+            return (clock[-1] - clock[warm]) / (count - warm), losses
+
+        seconds, losses = run(steps, self.shape.warm)
+        while True:
             yield Sample(seconds, {"loss": statistics.fmean(losses[steps // 2 :])})
+            seconds, _ = run(steps // 3, 0)
 
 
 def glorot(layer: nn.Module, inputs: int, outputs: int) -> nn.Module:
