@@ -13,5 +13,5 @@ edges:
     path: ../data/cora/edges.parquet
     source: {type: paper, column: src}
     target: {type: paper, column: dst}
-model: {name: graphsage, aggregator: gcn, hidden: 64, fanouts: [25, 10], dropout: 0.5}
-train: {learning_rate: 0.01, weight_decay: 0.0005}
+model: {name: graphsage, aggregator: gcn, hidden: 256, fanouts: [25, 10], dropout: 0.5}
+train: {learning_rate: 0.01, table_learning_rate: 0.3, weight_decay: 0.01}

@@ -39,16 +39,29 @@ def hash_strings(offsets: np.ndarray, text: np.ndarray, out: np.ndarray) -> None
 
 
 @kernel
-def intern(values: np.ndarray, table: np.ndarray, count: int, codes: np.ndarray, fresh: np.ndarray) -> int:
+def intern(
+    values: np.ndarray, direct: np.ndarray, table: np.ndarray, count: int, codes: np.ndarray, fresh: np.ndarray
+) -> int:
     """Give each value a code, numbering new ones from `count` and noting their rows in `fresh`.
 
-    Table rows are (value, code + 1), and it must have room for all. Returns how many were new.
+    Small values keep their code + 1 in `direct`. The rest go in a hash table of rows (value, code + 1),
+    which must have room for all. Returns how many were new.
     """
-    mask = np.uint64(len(table) - 1)
+    mask, small = np.uint64(len(table) - 1), np.uint64(len(direct))
     added = 0
     for row in range(len(values)):
-        prefetch(table, 2 * np.int64(mix(np.uint64(values[min(row + 24, len(values) - 1)])) & mask))
-        value = values[row]
+        value, ahead = values[row], np.uint64(values[min(row + 32, len(values) - 1)])
+        if ahead < small:
+            prefetch(direct, ahead)
+        else:
+            prefetch(table, 2 * np.int64(mix(ahead) & mask))
+        if np.uint64(value) < small:
+            if not direct[value]:
+                fresh[added] = row
+                added += 1
+                direct[value] = count + added
+            codes[row] = direct[value] - 1
+            continue
         slot = mix(np.uint64(value)) & mask
         while table[slot, 1] and table[slot, 0] != value:
             slot = (slot + np.uint64(1)) & mask

@@ -44,8 +44,10 @@ class RowTable:
             values *= self.squares[rows, None] != 0
         return values
 
-    def push(self, rows: Tensor, gradient: Tensor, learning_rate: float) -> None:
-        """`rows` has no repeats."""
+    def push(self, rows: Tensor, gradient: Tensor, learning_rate: float, weight_decay: float = 0.0) -> None:
+        """`rows` has no repeats. Only they decay."""
+        if weight_decay:
+            gradient = gradient.add(take(self.values, rows), alpha=weight_decay)
         if not on_host(self.values):
             self.squares[rows] += gradient.square().sum(1)
             self.values[rows] -= gradient * (learning_rate * (self.squares[rows, None] + 1e-20).rsqrt())

@@ -8,6 +8,7 @@ from sage.kernels.ids import find_collisions, intern
 from sage.tables.ids import TEXT, hash_text, text_buffers
 
 _PIECE = 1 << 17
+_SMALL_IDS = 1 << 25
 
 
 def index_type(count: int) -> type:
@@ -44,6 +45,8 @@ class Interner:
     def __init__(self, as_text: bool) -> None:
         self.as_text = as_text
         self._table = np.zeros((1024, 2), np.int64)
+        self._direct = np.zeros(0 if as_text else _SMALL_IDS, np.int32)  # only the pages in use take memory
+        self._hashed = 0
         self._values = _Growing(np.int64)
         self._offsets, self._text = _Growing(np.int64), _Growing(np.uint8)
         self._offsets.extend(np.zeros(1, np.int64))
@@ -82,12 +85,15 @@ class Interner:
             codes[collided] = retried
 
     def _intern(self, values: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        needed = 3 * (len(self) + len(values)) // 2
+        self._direct = self._direct.astype(codes.dtype, copy=False)
+        needed = 3 * (self._hashed + len(values)) // 2
         if needed > len(self._table):
             self._table = np.zeros((1 << needed.bit_length(), 2), np.int64)
-            unused = np.empty(len(self), codes.dtype)
-            intern(self._values.values, self._table, 0, unused, np.empty(len(self), np.int64))
+            self._direct = np.zeros(len(self._direct), codes.dtype)
+            unused = np.empty(len(self), codes.dtype), np.empty(len(self), np.int64)
+            intern(self._values.values, self._direct, self._table, 0, *unused)
         fresh = np.empty(len(values), np.int64)
-        fresh = fresh[: intern(values, self._table, len(self), codes, fresh)]
+        fresh = fresh[: intern(values, self._direct, self._table, len(self), codes, fresh)]
         self._values.extend(values[fresh])
+        self._hashed += int(np.count_nonzero(values[fresh].view(np.uint64) >= len(self._direct)))
         return fresh

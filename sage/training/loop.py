@@ -159,7 +159,7 @@ class Loop:
         self.optimiser.step()
         self.optimiser.zero_grad()
         for table in self.network.tables.values():
-            self.workers.push_gradients(table, rate * options.table_learning_rate)
+            self.workers.push_gradients(table, rate * options.table_learning_rate, options.weight_decay or 0.0)
         # Reading the loss waits for the device, so the batch's memory is safe to reuse after it.
         value = float(self.workers.total(loss.detach()))
         if not math.isfinite(value):

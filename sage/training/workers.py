@@ -43,12 +43,12 @@ class Workers:
         distributed.all_gather(parts, padded)
         return torch.cat([part[:size] for part, size in zip(parts, sizes, strict=True)])
 
-    def push_gradients(self, table: RowTable, learning_rate: float) -> None:
+    def push_gradients(self, table: RowTable, learning_rate: float, weight_decay: float = 0.0) -> None:
         """Apply every worker's row gradients to this worker's copy of the table."""
         pulled = [(rows, values.grad) for rows, values in table.pulled if values.grad is not None]
         table.pulled.clear()
         if len(pulled) == 1 and self.count == 1:
-            table.push(*pulled[0], learning_rate)
+            table.push(*pulled[0], learning_rate, weight_decay)
             return
         rows = torch.cat([table.values.new_empty(0, dtype=torch.int32), *(rows for rows, _ in pulled)])
         gradient = torch.cat([table.values[:0], *(gradient for _, gradient in pulled)])
@@ -61,4 +61,4 @@ class Workers:
             distinct, places = rows.unique(return_inverse=True)
             offsets = torch.arange(len(rows) + 1, device=rows.device)
             summed = scatter(gradient, offsets, places.int(), None, len(distinct))
-            table.push(distinct.int() if len(table.values) < 2**31 else distinct, summed, learning_rate)
+            table.push(distinct.int() if len(table.values) < 2**31 else distinct, summed, learning_rate, weight_decay)
