@@ -7,10 +7,13 @@ import pytest
 
 import sage
 from sage.core.files import Folder
+from sage.core.jobfile import load_job
 from sage.core.ragged import owners_of
-from sage.query.published import open_graph
 from sage.store import versions
+from sage.store.graph import StoredGraph
+from sage.store.segments import Segment
 from sage.tasks.fitting import Fitting
+from sage.tasks.registry import completed
 from sage.training.network import choose_id_types
 from sage.training.workers import Workers
 from tests.messy import pairs_of
@@ -45,7 +48,7 @@ def echoing_job(output, one_type=False, **changes):
 def ingested(job):
     sage.run(job, until="ingest", quiet=True)
     output = Folder(job["output"])
-    return open_graph(output, versions.last_ingested(output))
+    return StoredGraph(Segment(output, versions.last_ingested(output)["graph"]), completed(load_job(job)))
 
 
 def task_of(job):

@@ -54,6 +54,11 @@ def _explained(error: Exception, rank: int) -> Exception:
     )
 
 
+def _from_transport(error: Exception) -> bool:
+    """Whether this worker only noticed that another has gone."""
+    return isinstance(error, RuntimeError) and any(name in str(error) for name in ("gloo/transport", "NCCL error"))
+
+
 def _work(config: dict[str, Any]) -> None:
     import ray.train
 
@@ -65,7 +70,8 @@ def _work(config: dict[str, Any]) -> None:
         with using_threads(config["threads"]):
             pickle.loads(config["function"])(reporter)  # only now can the user's modules be found
     except Exception as error:
-        queue.put(("error", _explained(error, rank)))
+        if not _from_transport(error):
+            queue.put(("error", _explained(error, rank)))
         raise
 
 
@@ -90,10 +96,10 @@ def _relayed(queue: Any, reporter: Reporter) -> Iterator[None]:
             queue.put(None)
             listener.join(10)
     except Exception as error:
-        cause = " ".join(str(error).split())[:400]
+        cause = str(error).strip().rpartition("\n")[2][:300]
         lost = TrainingError(
-            f"Ray lost a training worker, which often means that memory ran out ({cause}). "
-            "Run the job again to resume it; lower train.batch_size if this repeats."
+            f"Ray lost a training worker ({cause}). Run the job again to resume it. If this repeats, "
+            "check that the workers have enough memory and can reach each other."
         )
         raise (errors[0] if errors else lost) from None
 
