@@ -60,7 +60,7 @@ def _on_graph(graph: str) -> Iterator[Row]:
             f"PinSage neighbours, {count} walks, top {top}",
             [_sage("walks", given), *_dgl("walks", given)],
             [[_faster(7, DGL)]],
-            {"neighbours": 0.05, "visits": 0.2},  # DGL spends a place on the origin, and Sage does not
+            {"neighbours": 0.05, "visits": 0.05},  # DGL spends a place on the origin, and Sage does not
         )
     for shape in ("large", "small"):
         given, model = on | {"shape": shape}, SHAPES[shape]
@@ -74,7 +74,11 @@ def _on_graph(graph: str) -> Iterator[Row]:
         )
     given = on | {"shape": "pinsage"}
     yield row(
-        "step-pinsage", "PinSage step", [_sage("step", given), _dgl("step", given)[0]], [[_faster(4, DGL)]], _LOSS
+        "step-pinsage",
+        "PinSage step",
+        [_sage("step", given), _dgl("step", given)[0]],
+        [[_faster(4, DGL)]],
+        {"loss": 0.04},  # it learns slowly, so a wider margin would let chance pass
     )
     yield row(
         "export",

@@ -125,7 +125,7 @@ def walks(work: Workspace, graph: str, count: int, top: int) -> Turns:
 
 
 def export(work: Workspace, graph: str) -> Turns:
-    """With Sage's weights, and each layer on the whole graph at once, which beats DGL's batched recipe."""
+    """With Sage's weights, and each layer on the whole graph at once, so that DGL builds no blocks."""
     from safetensors.torch import load_file
 
     library, output = Dgl(work, graph, "small"), Path(jobs.classify_job(work, graph)["output"])

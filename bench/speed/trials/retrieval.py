@@ -47,7 +47,7 @@ def sage_recommend(work: Workspace) -> Turns:
         seconds, table = timed(model.recommend, all=True, k=K, rerank=False)
         return Sample(seconds, _recall(work, table["query"].to_numpy(), table["id"].to_numpy()))
 
-    return (turn() for _ in warmed(lambda: model.recommend([0], k=K, rerank=False)))
+    return (turn() for _ in warmed(lambda: model.recommend(list(range(_QUERIES)), k=K, rerank=False)))
 
 
 def implicit_recommend(work: Workspace) -> Turns:
@@ -64,7 +64,7 @@ def implicit_recommend(work: Workspace) -> Turns:
     shares = np.array_split(np.arange(len(users)), os.cpu_count() or 1)
 
     def run() -> np.ndarray:
-        # A share of the users for each core: with its own threads, BLAS and OpenMP spin against each other.
+        # A share of the users for each core, so that BLAS's and OpenMP's threads cannot spin against each other.
         with threadpool_limits(1), ThreadPoolExecutor(len(shares)) as pool:
             return np.concatenate(list(pool.map(lambda rows: model.recommend(rows, seen[rows], N=K)[0], shares)))
 
