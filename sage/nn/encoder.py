@@ -42,8 +42,6 @@ class Encoder(nn.Module):
     threads_itself = False
     # The length that rows of id and token tables start with.
     initial_length = 0.1
-    # If above 0, a refit goes on from the trained weights for this share of the steps, in place of starting over.
-    refit_share = 0.0
     # Whether export samples neighbours as training did, in place of reading them all.
     samples_for_export = False
 

@@ -10,7 +10,7 @@ from sage.store.graph import StoredGraph
 from sage.store.segments import Segment
 from sage.tasks.base import Task
 from sage.tasks.registry import task_class
-from sage.training.checkpoints import Checkpoints, load_tensors, save_tensors
+from sage.training.checkpoints import Checkpoints, save_tensors
 from sage.training.loop import Loop, Plan
 from sage.training.network import Network
 from sage.training.workers import Workers
@@ -51,16 +51,12 @@ class Fitting:
                 record = self._fit(task, first_plan(task), self.first, reporter)
                 del task
             if self.refits:
-                workers.wait()  # for the first weights to be written
                 self._refit(record, reporter)
 
     def _refit(self, record: dict, reporter: Reporter) -> None:
         task, options = self.task("all"), self.graph.job.train
         scale = 1 if options.steps else task.length()[0] / record["per_epoch"]
         steps, stop = (math.ceil(record[key] * scale) for key in ("planned", "kept"))
-        if (share := task.network.encoder.refit_share) and not options.steps:
-            task.network.restore(load_tensors(self.first))
-            steps = stop = math.ceil(share * stop)
         self._fit(task, Plan("refit", steps, stop, 0, options.warmup or 0.0), self.final, reporter)
 
     def task(self, view: str) -> Task:

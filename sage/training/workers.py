@@ -27,10 +27,6 @@ class Workers:
             distributed.broadcast_object_list(box)
         return box[0]
 
-    def wait(self) -> None:
-        if self.count > 1:
-            distributed.barrier()
-
     def total(self, value: Tensor) -> Tensor:
         if self.count > 1:
             distributed.all_reduce(value)
