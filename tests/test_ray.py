@@ -53,6 +53,7 @@ def cluster():
             "RAY_USAGE_STATS_REPORT_URL": "disabled://",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "GLOO_SOCKET_IFNAME": "lo",
+            "RAY_worker_niceness": "0",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
         }
         port, dashboard, agent = free_ports(3)

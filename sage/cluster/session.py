@@ -76,6 +76,7 @@ def _embedded(home: Path, workers: int) -> Iterator[None]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _TOKEN,
         "RAY_CHDIR_TO_TRIAL_DIR": "0",
+        "RAY_worker_niceness": "0",  # or any other busy program starves the workers
         "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
         "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600",  # a busy machine is slow to start them
     }
