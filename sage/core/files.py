@@ -60,6 +60,14 @@ def checksum(path: Path) -> str:
     return digest.hexdigest()
 
 
+def write_at(path: Path, offset: int, values: Any) -> None:
+    """Put a contiguous array's bytes in a file, which other threads may be filling elsewhere."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        if values.size:
+            file.seek(offset)
+            file.write(values.reshape(-1).view("u1").data)
+
+
 def user_cache() -> Path:
     root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(os.environ.get("SAGE_CACHE") or Path(root) / "sage")

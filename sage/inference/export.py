@@ -1,5 +1,6 @@
 """Writing a model's states, vectors and indexes into its segment."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from importlib.util import find_spec
 from typing import Protocol
@@ -8,9 +9,9 @@ import numpy as np
 
 from sage.core.adjacency import Adjacency
 from sage.core.errors import TrainingError
+from sage.core.files import write_at
 from sage.core.progress import Reporter
 from sage.core.seeds import derive
-from sage.core.threads import parallel_ranges
 from sage.inference.states import Pass, Rows, States
 from sage.inference.sweep import sweep
 from sage.retrieval.index import Index
@@ -35,14 +36,12 @@ class Embedder(Protocol):
     def passes(self, whole_graph: bool) -> list[Pass]: ...
 
 
-def check_vectors(name: str, vectors: np.ndarray, must_differ: bool) -> None:
-    """Refuse vectors that are not finite or, where they `must_differ`, all point one way."""
+def _check_vectors(name: str, totals: np.ndarray, must_differ: bool) -> None:
+    """Refuse vectors that are not finite or, where they `must_differ`, all point one way.
 
-    def totals(start: int, stop: int) -> np.ndarray:
-        piece = vectors[start:stop]
-        return np.append(piece.sum(axis=0, dtype=np.float64), piece.any(axis=1).sum())
-
-    *summed, count = np.sum(parallel_ranges(totals, len(vectors), 1 << 14), axis=0)
+    `totals` is their sum, followed by how many are not zero.
+    """
+    summed, count = totals[:-1], totals[-1]
     if not np.isfinite(summed).all():
         raise TrainingError(
             f"Some {name} vectors are not finite, so nothing was published. "
@@ -59,14 +58,22 @@ def export_states(embedder: Embedder, model: Segment, reporter: Reporter) -> Non
     graph, given = embedder.graph, embedder.given_states()
     with reporter.stage("export") as stage, ExitStack() as files:
 
-        def allocate(name: str, shape: tuple[int, int]) -> np.ndarray:
+        def allocate(name: str, shape: tuple[int, int]) -> tuple[np.ndarray, Callable[[int, np.ndarray], None]]:
             path = files.enter_context(model.writing(f"states/{name}.npy"))
-            return np.asarray(np.lib.format.open_memmap(path, "w+", np.float32, shape))
+            mapped = np.lib.format.open_memmap(path, "w+", np.float32, shape)
 
+            def write(start: int, rows: np.ndarray) -> None:
+                rows = np.ascontiguousarray(rows, np.float32)
+                if "/" in name:
+                    totals.setdefault(name, []).append(np.append(rows.sum(axis=0), rows.any(axis=1).sum()))
+                write_at(path, mapped.offset + start * mapped.strides[0], rows)  # faster than faulting pages in
+
+            return np.asarray(mapped), write
+
+        totals: dict[str, list[np.ndarray]] = {}
         states = sweep(graph, embedder.lists, embedder.passes(True), States(dict(given)), allocate)
-        for name, rows in states.stored.items():
-            if "/" in name:
-                check_vectors(name, rows.values, name == f"similar/{graph.job.candidate_type}")
+        for name, sums in totals.items():
+            _check_vectors(name, np.sum(sums, axis=0, dtype=float), name == f"similar/{graph.job.candidate_type}")
         model.about["states"] = {name: rows.first for name, rows in states.stored.items() if name not in given}
         model.put_array("gates", embedder.gates)
         stage.count, stage.unit = graph.num_nodes, "nodes"

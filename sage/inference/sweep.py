@@ -11,13 +11,15 @@ from sage.core.threads import parallel_map
 from sage.inference.states import Chunk, Pass, Rows, States
 from sage.store.graph import StoredGraph
 
-Allocate = Callable[[str, tuple[int, int]], np.ndarray]
+# Gives an array, and a function that stores rows in it from a given row on.
+Allocate = Callable[[str, tuple[int, int]], tuple[np.ndarray, Callable[[int, np.ndarray], None]]]
 _EDGES_A_CHUNK = 1 << 17
 _NODES_A_CHUNK = 1 << 12
 
 
-def in_memory(name: str, shape: tuple[int, int]) -> np.ndarray:
-    return np.zeros(shape, np.float32)
+def in_memory(name: str, shape: tuple[int, int]) -> tuple[np.ndarray, Callable[[int, np.ndarray], None]]:
+    values = np.zeros(shape, np.float32)
+    return values, lambda start, rows: np.copyto(values[start : start + len(rows)], rows)
 
 
 def stored_chunk(graph: StoredGraph, node_type: str, positions: np.ndarray, lists: Adjacency) -> Chunk:
@@ -29,7 +31,7 @@ def sweep(
     graph: StoredGraph, lists: Adjacency, passes: list[Pass], states: States, allocate: Allocate = in_memory
 ) -> States:
     """Run the passes over the whole graph, adding their outputs to `states`."""
-    lock = threading.Lock()
+    lock, writers = threading.Lock(), dict[str, Callable[[int, np.ndarray], None]]()
 
     def compute(step: Pass, piece: tuple[str, int, int]) -> None:
         node_type, start, stop = piece
@@ -37,12 +39,12 @@ def sweep(
         outputs = step.compute(stored_chunk(graph, node_type, positions, lists.rows(start, stop)), states)
         for name, values in outputs.items():
             with lock:
-                if name not in states.stored:
+                if name not in writers:
                     spans = [graph.ranges[it] for it in ([node_type] if "/" in name else step.node_types)]
                     first, last = min(span.start for span in spans), max(span.stop for span in spans)
-                    states.stored[name] = Rows(first, allocate(name, (last - first, values.shape[1])))
-            rows = states.stored[name]
-            rows.values[start - rows.first : stop - rows.first] = values
+                    array, writers[name] = allocate(name, (last - first, values.shape[1]))
+                    states.stored[name] = Rows(first, array)
+            writers[name](start - states.stored[name].first, values)
 
     for step in passes:
         pieces = [

@@ -1,9 +1,11 @@
 """The row kernels, spread over this machine's threads."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from sage.core.buffers import scratch
-from sage.core.threads import parallel_ranges, thread_count
+from sage.core.threads import parallel_ranges
 from sage.kernels import rows as kernels
 
 NO_WEIGHTS = np.empty(0, np.float32)
@@ -15,43 +17,52 @@ def piece_rows(rows: int, reads: int, width: int) -> int:
     return max(1, _VALUES_A_PIECE * rows // max(1, reads * width))
 
 
+@dataclass(frozen=True)
+class Gather:
+    """Lists of table rows to sum by weight or, with no weights, to average. `selves` go before each sum."""
+
+    offsets: np.ndarray
+    indices: np.ndarray
+    weights: np.ndarray | None = None
+    selves: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def _arrays(self, rows: slice) -> tuple[np.ndarray, ...]:
+        selves = self.indices[:0] if self.selves is None else self.selves[rows]
+        weights = NO_WEIGHTS if self.weights is None else self.weights
+        return selves, self.offsets[rows.start : rows.stop + 1], self.indices, weights
+
+    def into(self, out: np.ndarray, table: np.ndarray, start: int) -> np.ndarray:
+        """Fill `out` with the results of the lists from `start` on."""
+        kernels.gather_sum(table, *self._arrays(slice(start, start + len(out))), out)
+        return out
+
+    def reversed(self, table_rows: int) -> "Gather":
+        """The gather that takes this one's gradient back to its table."""
+        count = len(self.indices) + (0 if self.selves is None else len(self))
+        bounds = np.zeros(table_rows + 2, np.int64)
+        readers, shares = np.empty(count, np.int32), np.empty(count, np.float32)
+        kernels.reverse_lists(*self._arrays(slice(0, len(self))), bounds, readers, shares)
+        return Gather(bounds[:-1], readers, shares)
+
+
+def gather(table: np.ndarray, lists: Gather) -> np.ndarray:
+    out = scratch((len(lists), table.shape[1]))
+    rows = piece_rows(len(out), len(out) + len(lists.indices), table.shape[1])
+    parallel_ranges(lambda start, stop: lists.into(out[start:stop], table, start), len(out), rows)
+    return out
+
+
 def gather_sum(
     table: np.ndarray, offsets: np.ndarray, indices: np.ndarray, weights: np.ndarray | None = None
 ) -> np.ndarray:
-    """Each list's weighted sum of table rows, or with no weights their mean."""
-    out = scratch((len(offsets) - 1, table.shape[1]))
-    weights = NO_WEIGHTS if weights is None else weights.astype(np.float32, copy=False)
-
-    def fill(start: int, stop: int) -> None:
-        kernels.gather_sum(table, indices[:0], offsets[start : stop + 1], indices, weights, out[start:stop])
-
-    parallel_ranges(fill, len(out), piece_rows(len(out), len(indices), table.shape[1]))
-    return out
+    return gather(table, Gather(offsets, indices, None if weights is None else weights.astype(np.float32, copy=False)))
 
 
 def take_rows(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return gather_sum(table, np.arange(len(rows) + 1), rows)
-
-
-def scatter_sum(
-    gradient: np.ndarray,
-    selves: np.ndarray,
-    offsets: np.ndarray,
-    indices: np.ndarray,
-    weights: np.ndarray,
-    shape: tuple[int, ...],
-) -> np.ndarray:
-    """The gradient of a gather from a table of this shape."""
-    out, rows = scratch(shape), shape[0]
-    touched = np.zeros(rows, bool)
-
-    def fill(first: int, stop: int) -> None:
-        kernels.scatter_sum(gradient, selves, offsets, indices, weights, first, stop, touched, out)
-
-    # Every piece reads all the edges, so there are no more pieces than threads.
-    pieces = min(thread_count(), 1 + len(indices) * out.shape[1] // _VALUES_A_PIECE)
-    parallel_ranges(fill, rows, max(1, -(-rows // pieces)))
-    return out
+    return gather(table, Gather(np.arange(len(rows) + 1), rows))
 
 
 def gather_dot(left: np.ndarray, table: np.ndarray, offsets: np.ndarray, indices: np.ndarray) -> np.ndarray:

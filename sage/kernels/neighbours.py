@@ -159,19 +159,36 @@ def draw(
         elif count == degree:
             prefetch(indices, start)
             for slot in range(count):
-                edges[first + slot] = start + slot
+                edges[np.uint64(first + slot)] = start + slot
         else:  # Floyd's algorithm
+            taken = np.uint64(0)  # a bit for each edge number modulo 64, so that most draws need no scan
             for slot in range(count):
                 limit = degree - count + slot
-                edge = start + np.int64(unit(stream, slot) * (limit + 1))
-                edge = start + limit if _holds(edges, first, slot, edge) else edge
-                prefetch(indices, edge)
-                edges[first + slot] = edge
+                pick = np.int64(unit(stream, slot) * (limit + 1))
+                repeated = (taken >> np.uint64(pick & 63)) & np.uint64(1) != 0
+                if degree > 64 and repeated:
+                    repeated = _holds(edges, first, slot, start + pick)
+                pick = limit if repeated else pick
+                taken |= np.uint64(1) << np.uint64(pick & 63)
+                prefetch(indices, start + pick)
+                edges[np.uint64(first + slot)] = start + pick
         # Read neighbours some way behind, once their prefetches have landed.
         ready = offsets[row + 1] - (64 if row + 1 < len(nodes) else 0)
-        while done < ready:
-            neighbours[done] = indices[edges[done]] if edges[done] >= 0 else -1
-            done += 1
+        if ready - done >= 64 or row + 1 == len(nodes):
+            for at in range(np.uint64(done), np.uint64(ready)):
+                neighbours[at] = indices[np.uint64(max(edges[at], 0))]
+            done = ready
+
+
+@inline
+def _node_slot(table: np.ndarray, dense: bool, nodes: np.ndarray, node: int) -> Any:
+    if dense:
+        return np.uint64(node)
+    mask = np.uint64(len(table) - 1)
+    slot = mix(np.uint64(node)) & mask
+    while table[slot] >= 0 and nodes[table[slot]] != node:
+        slot = (slot + np.uint64(1)) & mask
+    return slot
 
 
 @kernel
@@ -187,25 +204,19 @@ def relabel(
 
     `table` starts as -1 and is indexed by node if `dense`, else by hash. Returns the number of nodes.
     """
-    mask = len(table) - 1
-    count = 0
-    for at in range(-len(seeds), len(values)):
-        if 0 <= at + 24 < len(values):
-            ahead = np.int64(values[at + 24])
-            prefetch(table, ahead if dense else np.int64(mix(np.uint64(ahead))) & mask)
-        node = seeds[at + len(seeds)] if at < 0 else values[at]
-        slot = np.int64(node)
-        if not dense:
-            slot = np.int64(mix(np.uint64(node))) & mask
-            while table[slot] >= 0 and nodes[table[slot]] != node:
-                slot = (slot + 1) & mask
-        row = table[slot]
-        new = row < 0
-        table[slot] = row = count if new else row
-        nodes[count] = node
-        count += new | (at < 0)
-        if at >= 0:
-            local[at] = row
+    for row in range(len(seeds)):
+        nodes[row] = seeds[row]
+        slot = _node_slot(table, dense, nodes, seeds[row])
+        table[slot] = row if table[slot] < 0 else table[slot]
+    count = len(seeds)
+    for at in range(len(values)):
+        ahead = np.uint64(values[min(at + 24, len(values) - 1)])
+        prefetch(table, ahead if dense else mix(ahead) & np.uint64(len(table) - 1))
+        slot = _node_slot(table, dense, nodes, values[at])
+        new = table[slot] < 0
+        local[at] = table[slot] = count if new else table[slot]
+        nodes[np.uint64(count)] = values[at]
+        count += new
     return count
 
 

@@ -2,9 +2,16 @@
 
 import numpy as np
 
-from sage.kernels.jit import kernel, prefetch, prefetch_row
+from sage.kernels.jit import inline, kernel, prefetch, prefetch_row
 
 _AHEAD = 8
+
+
+@inline
+def _term(indices: np.ndarray, weights: np.ndarray, edge: int, stop: int, width: int, share: float) -> tuple:
+    """Where an edge's row starts, and its weight; past the list's end, the last row with weight 0."""
+    real = np.uint64(min(edge, stop - 1))
+    return np.uint64(indices[real]) * width, (weights[real] if len(weights) else share) * np.float32(edge < stop)
 
 
 @kernel
@@ -20,67 +27,67 @@ def gather_sum(
 
     With no selves the first half is left out. With no weights the sum is a mean.
     """
-    width = table.shape[1]
-    shift = width if len(selves) else 0
-    last = len(indices) - 1
+    values, totals, width = table.reshape(-1), out.reshape(-1), np.uint64(table.shape[1])
+    fetched, end = offsets[0], offsets[len(out)]
     for row in range(len(out)):
-        if shift:
-            prefetch_row(table, np.int64(selves[min(row + 2, len(out) - 1)]))
-            own, target = table[selves[row]], out[row]
+        at = np.uint64(row * out.shape[1])
+        if len(selves):
+            prefetch_row(table, np.int64(selves[min(row + 3, len(out) - 1)]))
+            own = np.uint64(selves[row]) * width
             for column in range(width):
-                target[column] = own[column]
-        total = out[row, shift:]
+                totals[at + column] = values[own + column]
+            at += width
         for column in range(width):
-            total[column] = 0
-        share = np.float32(1 / max(offsets[row + 1] - offsets[row], 1))
-        for edge in range(offsets[row], offsets[row + 1]):
-            prefetch_row(table, np.int64(indices[min(edge + _AHEAD, last)]))
-            weight = weights[edge] if len(weights) else share
-            source = table[indices[edge]]
+            totals[at + column] = 0
+        stop = offsets[row + 1]
+        share = np.float32(1 / max(stop - offsets[row], 1))
+        for edge in range(offsets[row], stop, 5):  # five rows a pass over the total
+            while fetched < min(edge + 20, end):
+                prefetch_row(table, np.int64(indices[fetched]))
+                fetched += 1
+            a, by_a = _term(indices, weights, edge, stop, width, share)
+            if edge + 1 == stop:
+                for column in range(width):
+                    totals[at + column] += by_a * values[a + column]
+                continue
+            b, by_b = _term(indices, weights, edge + 1, stop, width, share)
+            c, by_c = _term(indices, weights, edge + 2, stop, width, share)
+            d, by_d = _term(indices, weights, edge + 3, stop, width, share)
+            e, by_e = _term(indices, weights, edge + 4, stop, width, share)
             for column in range(width):
-                total[column] += weight * source[column]
+                total = by_a * values[a + column] + by_b * values[b + column] + by_c * values[c + column]
+                totals[at + column] += total + by_d * values[d + column] + by_e * values[e + column]
 
 
 @kernel
-def scatter_sum(
-    gradient: np.ndarray,
+def reverse_lists(
     selves: np.ndarray,
     offsets: np.ndarray,
     indices: np.ndarray,
     weights: np.ndarray,
-    first: int,
-    stop: int,
-    touched: np.ndarray,
-    out: np.ndarray,
+    bounds: np.ndarray,
+    readers: np.ndarray,
+    shares: np.ndarray,
 ) -> None:
-    """The gradient of `gather_sum`, for the table rows from `first` to `stop`, which this thread owns.
+    """For each table row, the outputs of `gather_sum` that read it, and by how much: a counting sort.
 
-    A row's first contribution overwrites it, which spares a pass that clears `out`.
+    With selves, output r's halves count as 2r and 2r + 1. `bounds` starts as zeros, two more than the table's rows.
     """
-    width = out.shape[1]
-    shift = width if len(selves) else 0
-    for row in range(len(gradient)):
+    for node in selves:
+        bounds[node + 2] += 1
+    for edge in range(offsets[0], offsets[-1]):
+        bounds[indices[edge] + 2] += 1
+    for node in range(2, len(bounds)):
+        bounds[node] += bounds[node - 1]
+    for row in range(len(offsets) - 1):
         share = np.float32(1 / max(offsets[row + 1] - offsets[row], 1))
-        for edge in range(offsets[row] - (shift > 0), offsets[row + 1]):
-            is_self = edge < offsets[row]
-            node = np.int64(selves[row] if is_self else indices[edge])
-            if edge + _AHEAD < len(indices) and first <= indices[edge + _AHEAD] < stop:
-                prefetch_row(out, np.int64(indices[edge + _AHEAD]))
-            if not first <= node < stop:
-                continue
-            weight = np.float32(1) if is_self else (weights[edge] if len(weights) else share)
-            source, target = gradient[row, 0 if is_self else shift :], out[node]
-            if touched[node]:
-                for column in range(width):
-                    target[column] += weight * source[column]
-            else:
-                touched[node] = True
-                for column in range(width):
-                    target[column] = weight * source[column]
-    for node in range(first, stop):
-        if not touched[node]:
-            for column in range(width):
-                out[node, column] = 0
+        if len(selves):
+            at = bounds[selves[row] + 1]
+            readers[at], shares[at], bounds[selves[row] + 1] = 2 * row, 1, at + 1
+        for edge in range(offsets[row], offsets[row + 1]):
+            at = bounds[indices[edge] + 1]
+            readers[at], bounds[indices[edge] + 1] = 2 * row + 1 if len(selves) else row, at + 1
+            shares[at] = weights[edge] if len(weights) else share
 
 
 @kernel

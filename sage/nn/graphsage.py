@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from sage.core.blocks import Block
 from sage.nn.encoder import Encoder, Shape
-from sage.nn.fused import linear, self_and_mean_linear
+from sage.nn.fused import linear, self_and_mean_layers
 from sage.nn.ops import neighbour_max, neighbour_mean, own_rows, take
 
 
@@ -27,7 +27,7 @@ class MeanLayer(nn.Module):
         self.linear = glorot(2 * inputs, outputs)
 
     def forward(self, h: Tensor, block: Block, relu: bool = False) -> Tensor:
-        return self_and_mean_linear(h, block, self.linear, relu)
+        return self_and_mean_layers(h, [block], [self.linear], relu)
 
 
 class GcnLayer(nn.Module):
@@ -91,3 +91,8 @@ class GraphSage(Encoder):
         inner = depth < len(self.layers) - 1
         h = self.layers[depth](h, block, relu=inner)
         return nn.functional.dropout(h, self.shape.dropout, self.training and inner)
+
+    def forward(self, h: Tensor, blocks: list[Block]) -> Tensor:
+        if self.shape.aggregator != "mean" or self.shape.dropout or type(self).layer is not GraphSage.layer:
+            return super().forward(h, blocks)
+        return self_and_mean_layers(h, blocks, [layer.linear for layer in self.layers])

@@ -46,8 +46,8 @@ def _gather(table: Tensor, offsets: Tensor, indices: Tensor, weights: Tensor | N
 def scatter(gradient: Tensor, offsets: Tensor, indices: Tensor, weights: Tensor | None, rows: int) -> Tensor:
     """The gradient of `gather_sum` for its table. Sums have a fixed order, so results repeat exactly."""
     if on_host(gradient):
-        lists = (array(offsets), array(indices), host.NO_WEIGHTS if weights is None else array(weights))
-        return torch.from_numpy(host.scatter_sum(array(gradient), lists[1][:0], *lists, (rows, gradient.shape[1])))
+        lists = host.Gather(array(offsets), array(indices), None if weights is None else array(weights))
+        return torch.from_numpy(host.gather(array(gradient), lists.reversed(rows)))
     lists_of_edges = owners(offsets, len(indices))
     weights = (1 / offsets.diff())[lists_of_edges] if weights is None else weights
     ordered, order = indices.sort(stable=True)

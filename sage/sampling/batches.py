@@ -17,7 +17,7 @@ def relabel(seeds: np.ndarray, values: np.ndarray, node_count: int) -> tuple[np.
     """The seeds followed by the other distinct values, and each value's row among those."""
     most = len(seeds) + len(values)
     slots = 1 << (3 * most // 2).bit_length()
-    dense = node_count <= 2 * slots
+    dense = node_count <= 8 * slots
     table = scratch((node_count if dense else slots,), np.int32)
     table.fill(-1)
     nodes, local = np.empty(most + 1, values.dtype), np.empty(len(values), values.dtype)

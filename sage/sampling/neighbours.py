@@ -13,7 +13,7 @@ from sage.kernels.neighbours import draw, locate, running_weights
 from sage.sampling.hidden import NOTHING_HIDDEN, Hidden
 
 NO_VALUES = np.empty(0, np.float64)
-_EDGES_A_PIECE = 1 << 16
+_EDGES_A_PIECE = 1 << 15
 
 
 def cumulative_weights(adjacency: Adjacency) -> np.ndarray:
@@ -65,7 +65,7 @@ class Neighbours:
             ranks = np.empty(min(fanout, offsets[stop] - offsets[start]))
             draw(lists.indices, cumulative, hidden.table, self.keys, *rows, seed, edges, neighbours, ranks)
 
-        parallel_ranges(fill, len(nodes), max(1, _EDGES_A_PIECE // fanout))
+        parallel_ranges(fill, len(nodes), max(1, _EDGES_A_PIECE * len(nodes) // max(1, len(edges))))
         if len(hidden.table) and not (filled := edges >= 0).all():
             offsets, edges, neighbours = kept_offsets(offsets, filled), edges[filled], neighbours[filled]
         return _with_columns(lists, Block(nodes, None, offsets, neighbours, edges=edges))

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sage.core.files import write_at
+
 CACHE_FORMAT = 1
 _INDEX = "index.json"
 
@@ -31,10 +33,7 @@ class EntryWriter:
             assert shape["dtype"] == values.dtype.str, name
             at = shape["shape"][0] if at is None else at
             shape["shape"][0] = max(shape["shape"][0], at + len(values))
-        with open(os.open(self.folder / name, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
-            if values.size:
-                file.seek(at * values[:1].nbytes)
-                file.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+        write_at(self.folder / name, at * values[:1].nbytes, np.ascontiguousarray(values))
 
     def put_table(self, name: str, table: pa.Table) -> None:
         with pa.ipc.new_file(str(self.folder / name), table.schema) as writer:

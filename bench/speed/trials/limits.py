@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -12,11 +13,27 @@ from bench.speed.measure import PartTurns, Sample, Turns, each_timed, warmed
 from bench.speed.trials import jobs
 from bench.speed.workspace import SHAPES, Workspace, node_ids
 
-_PIECE = 1 << 14
+_PIECE, _DNN_PIECE = 1 << 14, 2048
 Product = tuple[np.ndarray, np.ndarray]
+
+
+def _in_pieces(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    """oneDNN allocates its result and wants rows, so it gets pieces that stay in the cache, laid out beforehand."""
+    times = max(1, max(left.shape) // _DNN_PIECE)
+    rows = _ready(len(left), left.shape[1], times)
+    for _ in range(times):
+        torch.ops.mkldnn._linear_pointwise(rows, torch.from_numpy(right[: rows.shape[1]]).T, None, "none", [], "")
+
+
+@cache
+def _ready(rows: int, columns: int, times: int) -> torch.Tensor:
+    return torch.rand(rows // times, columns) if rows >= columns else torch.rand(rows, columns // times)
+
+
 _LIBRARIES: dict[str, Callable[..., Any]] = {
     "NumPy": lambda left, right, out: np.matmul(left, right, out=out),
     "torch": lambda left, right, out: torch.mm(*map(torch.from_numpy, (left, right)), out=torch.from_numpy(out)),
+    "oneDNN": _in_pieces,
 }
 
 
