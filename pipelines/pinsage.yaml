@@ -17,6 +17,6 @@ model: {name: pinsage, fanouts: [10, 5]}
 samplers:
   traverse: item-pairs
   neighbours: walks
-  walks: {count: 50, length: 2, restart: 0.5}
+  walks: {count: 20, length: 2, restart: 0.5}
   negatives: uniform
-train: {loss: margin, margin: 0.2, negatives: 500, hard_negatives: 3, hard_ranks: [200, 500], warmup: 0.05}
+train: {loss: margin, margin: 0.2, negatives: 500, hard_negatives: 3, hard_ranks: [50, 150], warmup: 0.05}

@@ -17,7 +17,7 @@ _METHODS: dict[str, tuple[Callable[..., Scorer], Grid]] = {
         {
             "regularisation": (0.1, 1, 3, 10, 30, 100, 300, 1000, 3000),
             "alpha": (0.3, 1, 3, 10, 30, 100, 300),
-            "factors": (4, 8, 16, 32, 64, 128, 256, 512),
+            "factors": (4, 8, 16, 32, 64, 128, 256),
         },
     ),
     "item-knn": (

@@ -1,23 +1,13 @@
 """What stages need from the place where they run."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol, TypeVar
-
-import numpy as np
+from typing import Protocol, TypeVar
 
 from sage.core.progress import Reporter
 from sage.core.threads import parallel_map
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-class Table(Protocol):
-    """Learned rows that stand outside DDP and change a few at a time."""
-
-    def pull(self, rows: np.ndarray) -> Any: ...
-
-    def push(self, rows: np.ndarray, gradient: Any, learning_rate: float) -> None: ...
 
 
 class Executor(Protocol):

@@ -28,7 +28,7 @@ class HistoryEncoder(Encoder):
                 "batch_size": 1024,
                 "negatives": 2048,
                 "temperature": 0.075,
-                "table_learning_rate": 0.3,
+                "learning_rate": 0.003,
             },
         }
     }

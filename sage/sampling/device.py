@@ -18,12 +18,12 @@ class DeviceSampler:
     def __init__(self, adjacency: Adjacency, keys: np.ndarray, device: torch.device) -> None:
         arrays = (adjacency.indptr, adjacency.indices, keys.view(np.int64))
         self._indptr, self._indices, self._keys = (torch.from_numpy(array).to(device) for array in arrays)
-        self._first_seen = torch.empty(len(adjacency), dtype=torch.int64, device=device)
 
     def _relabel(self, seeds: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         both = torch.cat([seeds, values]).long()
         places = torch.arange(len(both), device=both.device)
-        first = self._first_seen.scatter_reduce_(0, both, places, "amin", include_self=False)[both]
+        # Never cleared, and not shared: several batches are sampled at once.
+        first = places.new_empty(len(self._keys)).scatter_reduce_(0, both, places, "amin", include_self=False)[both]
         new = first == places
         new[: len(seeds)] = True
         return both[new].to(values.dtype), (new.cumsum(0) - 1)[first[len(seeds) :]].to(values.dtype)

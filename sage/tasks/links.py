@@ -36,7 +36,8 @@ class LinkTask(Task):
         "model": {"fanouts": [10, 5]},
         "train": {
             "batch_size": 1024,
-            "learning_rate": 0.003,
+            "learning_rate": 0.001,
+            "table_learning_rate": 0.3,
             "patience": 3,
             "loss": "softmax",
             "negatives": 1024,
@@ -80,7 +81,7 @@ class LinkTask(Task):
     def length(self) -> tuple[int, int]:
         steps, edges = self.traverse.steps_per_epoch, len(self._interactions.edges)
         # A larger graph repeats its patterns within an epoch, and so needs fewer.
-        epochs = (80 if self._two_towers else 5) * min(1, (1e6 / edges) ** 0.5)
+        epochs = (80 if self._two_towers else 3) * min(1, (1e6 / edges) ** 0.5)
         return steps, max(math.ceil(max(epochs, 1) * steps), min(600, 100 + edges // 100))
 
     def batch(self, step: int, workers: Workers) -> LinkBatch:

@@ -139,9 +139,9 @@ class Loop:
                 stream.synchronize()
             return batch
 
-        steps = range(self.step, self.plan.stop)
-        ahead = len(streams) or math.ceil(thread_count() / 4)
-        return prefetched(prepare, steps, ahead) if thread_count() > 1 else map(prepare, steps)
+        steps, ahead = range(self.step, self.plan.stop), len(streams) or math.ceil(thread_count() / 4)
+        yield from map(prepare, steps[:1])  # alone, since it builds what the others share
+        yield from prefetched(prepare, steps[1:], ahead) if thread_count() > 1 else map(prepare, steps[1:])
 
     def _take_step(self, batch: Any) -> float:
         options, rate = self.job.train, self.plan.rate(self.step)
