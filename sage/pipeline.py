@@ -2,21 +2,27 @@
 
 import inspect
 import json
-from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sage.core.errors import JobError, StoreError, TrainingError
+from sage.cluster.session import in_cluster
+from sage.core.errors import JobError, LostProcess, StoreError, TrainingError
+from sage.core.executor import Executor
 from sage.core.files import Folder, checksum, fingerprint, redact
+from sage.core.hosts import Hosts
 from sage.core.job import Job
+from sage.core.memory import budget, require_space, using_memory
 from sage.core.plugins import load_class
 from sage.core.progress import Reporter
-from sage.core.protocols import Executor, LocalExecutor
-from sage.core.threads import using_threads
+from sage.core.threads import thread_count, using_threads
+from sage.planning.placement import is_sharded, least_disk_to_train
+from sage.planning.sizes import Sizes
 from sage.store import versions
 from sage.store.graph import StoredGraph
-from sage.store.ingest import graph_segment, ingest
+from sage.store.ingest import BYTES_A_THREAD, graph_segment, ingest
 from sage.store.segments import FORMAT, Segment
+from sage.store.sharded import ShardedGraph
 from sage.tables.sources import Source
 
 if TYPE_CHECKING:  # torch loads only if there is something to train
@@ -29,6 +35,7 @@ _NOT_LEARNED: dict[str, Any] = {
     "train": {"workers", "threads", "checkpoint_every", "device"},
     "split": {"valid", "test"},
 }
+_MOST_RESTARTS_IN_A_ROW = 3
 
 
 def _holdout_stamp(job: Job, part: str) -> Any:
@@ -52,21 +59,59 @@ class Run:
             from sage.tasks.registry import completed
 
             job = completed(job)
-        self.job = job
+        self.job, self.executor = job, Executor(reporter)
         self.live = versions.live_version(self.output)
         self.stamps = {part: _holdout_stamp(job, part) for part in ("valid", "test")}
         self.described_job = json.loads(redact(self.job.model_dump_json(indent=1)))
 
     def run(self, force: bool = False) -> None:
         """`force` publishes even a model that loses to its baseline."""
-        with using_threads(self.job.train.threads):
-            graph = self.ingest()
-            if self.until != "ingest":
-                fitting = self._train(graph)
-                if self.until != "train":
-                    self._publish(fitting, self._finish(fitting), force)
+        restarts, reached = 0, None
+        with using_threads(self.job.train.threads), using_memory(self.job.graph.memory, self.output.scratch):
+            while True:
+                try:
+                    with self._choose_executor() as self.executor:
+                        self._stages(force)
+                    break
+                except LostProcess as error:
+                    restarts, reached = 1 + restarts * (reached == (stored := self._stored())), stored
+                    if restarts > _MOST_RESTARTS_IN_A_ROW:
+                        raise TrainingError(
+                            f"{error}, {restarts} times without progress. Check that the hosts have enough memory "
+                            "and can reach each other, and run the job again to resume it."
+                        ) from None
+                    self.reporter.say(f"{error}. Going on from what is stored.")
         if self.reporter.stages:
             self.reporter.summarise()
+
+    def _stored(self) -> list[list[str]]:
+        folders = [
+            "graphs",
+            "weights",
+            "models",
+            *(f"checkpoints/{it}" for it in (self.output / "checkpoints").names()),
+        ]
+        return [(self.output / folder).names() for folder in folders]
+
+    def _choose_executor(self) -> Executor:
+        if self.job.train.workers == 1 and self.job.graph.placement != "sharded" and not in_cluster():
+            return Executor(self.reporter)
+        from sage.cluster.executor import RayExecutor
+
+        return RayExecutor(self.job, self.reporter)
+
+    def _stages(self, force: bool) -> None:
+        graph = self.ingest()
+        if self.until != "ingest":
+            fitting = self._train(self._placed(graph))
+            if self.until != "train":
+                self._publish(fitting, self._finish(fitting), force)
+
+    def _placed(self, graph: StoredGraph) -> StoredGraph:
+        if not is_sharded(self.job, Sizes.of_graph(graph), self.executor.machine_memories):
+            return graph
+        self.reporter.say(f"The graph is sharded among {self.executor.hosts.count} Ray actors.")
+        return ShardedGraph(graph.segment, self.job, self.executor.hosts)
 
     def ingest(self) -> StoredGraph:
         segment = graph_segment(self.job, self.output)
@@ -74,7 +119,10 @@ class Run:
             self.reporter.say("Skipping ingest: the tables have not changed.")
         else:
             with self.reporter.stage("ingest") as stage:
-                ingest(self.job, segment, LocalExecutor())
+                tables: list[Any] = [*self.job.nodes.values(), *self.job.edges.values()]
+                in_files = all(isinstance(table.path, str) for table in tables)
+                with using_threads(min(thread_count(), max(1, budget() // BYTES_A_THREAD))):
+                    ingest(self.job, segment, self.executor.hosts if in_files else Hosts(), self.reporter)
                 stage.count, stage.unit = StoredGraph(segment, self.job).num_edges, "edges"
         graph = StoredGraph(segment, self.job)
         versions.note_ingested(self.output, {"graph": segment.name, "job": self.described_job})
@@ -89,13 +137,6 @@ class Run:
                 unlisted = about["count"] - about["listed"]
                 self.reporter.say(f"{unlisted:,} {name} ids of the edges are not in its table, and have no features.")
         return graph
-
-    def _executor(self, stack: ExitStack) -> Executor:
-        if self.job.train.workers == 1:
-            return LocalExecutor()
-        from sage.cluster.training import RayExecutor
-
-        return stack.enter_context(RayExecutor(self.job))
 
     def _train(self, graph: StoredGraph) -> "Fitting":
         from sage.tasks.fitting import Fitting
@@ -117,17 +158,23 @@ class Run:
         if final.complete:
             self.reporter.say("Skipping training: the graph and the settings have not changed.")
             return fitting
-        with self.reporter.stage("train") as stage, ExitStack() as stack:
-            self._executor(stack).train(fitting, self.reporter)
+        if not self.output.remote:
+            require_space(
+                self.output.path(), least_disk_to_train(self.job, Sizes.of_graph(graph), id_types), "Training"
+            )
+        with self.reporter.stage("train") as stage:
+            self.executor.train(fitting)
             stage.count, stage.unit = sum(it.manifest["record"]["steps"] for it in {first, final}), "steps"
         return fitting
 
     def _finish(self, fitting: "Fitting") -> Segment:
+        from sage.inference.serving import covisit_edges
         from sage.tasks.finishing import finish
 
-        model = Segment(self.output, f"models/{fingerprint(fitting.final.name, self.job.index, self.stamps['test'])}")
+        settings = (self.job.index, self.stamps["test"], covisit_edges(self.job))
+        model = Segment(self.output, f"models/{fingerprint(fitting.final.name, *settings)}")
         if not model.complete:
-            finish(fitting, model, self.reporter)
+            self.executor.lead(partial(finish, fitting, model))
         return model
 
     def _publish(self, fitting: "Fitting", model: Segment, force: bool) -> None:

@@ -3,11 +3,11 @@
 import numpy as np
 import pyarrow.parquet as pq
 import yaml
+from safetensors.numpy import load_file
 
 from sage.core.files import Folder
 from sage.store import versions
 from sage.store.segments import Segment
-from sage.training.checkpoints import load_tensors
 from tests.worlds import genre_of
 
 
@@ -24,8 +24,11 @@ def job_file(job, folder):
 
 def weights_of(output):
     folder = Folder(output)
-    tensors = load_tensors(Segment(folder, versions.live_version(folder)["weights"]))
-    return {name: values.numpy() for name, values in tensors.items()}
+    segment, pieces = Segment(folder, versions.live_version(folder)["weights"]), {}
+    for file in sorted(segment.files):
+        for name, values in load_file(segment.fetch(file)).items():
+            pieces.setdefault(name, []).append(np.atleast_1d(values))
+    return {name: np.concatenate(parts) for name, parts in pieces.items()}
 
 
 def assert_same_weights(first, second, tolerance=0.0):

@@ -16,6 +16,7 @@ from sage.sampling.batches import sample_batch
 from sage.sampling.neighbours import Neighbours
 from sage.tasks.fitting import Fitting
 from sage.training import feed
+from sage.training.id_tables import push_gradients
 from sage.training.network import choose_id_types
 from sage.training.workers import Workers
 from tests.worlds import paper_job, paper_tables, shop_job, shop_tables
@@ -48,7 +49,7 @@ def one_step(settings, device):
     loss.backward()
     found = {name: it.grad for name, it in task.network.named_parameters() if it.grad is not None}
     for name, table in task.network.tables.items():
-        Workers().push_gradients(table, 0.1)
+        push_gradients(table, Workers(), 0.1)
         found[name] = table.squares.sqrt()
     return {name: values.detach().cpu() for name, values in {"loss": loss, **found}.items()}
 

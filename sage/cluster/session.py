@@ -12,9 +12,11 @@ from typing import Any
 
 from sage.core.errors import JobError, MissingLibrary
 from sage.core.files import redact
+from sage.core.memory import budget
 from sage.core.threads import available_cores
 
 _OBJECT_STORE_BYTES = 256 << 20
+_OBJECT_STORE_BYTES_FOR_SHARDS = 2 << 30  # several batches' features are in flight
 _TOKEN = secrets.token_hex(32)  # one for the process, since Ray reads it only once
 
 
@@ -37,6 +39,19 @@ def environment(settings: dict[str, str]) -> Iterator[None]:
             os.environ.pop(name) if value is None else os.environ.update({name: value})
 
 
+def in_cluster() -> bool:
+    """Whether this process has joined a cluster, or has been told of one."""
+    address = os.environ.get("RAY_ADDRESS")
+    return bool(address and "://" not in address) or ("ray" in sys.modules and sys.modules["ray"].is_initialized())
+
+
+def on_node(node: str) -> dict[str, Any]:
+    """The options that pin an actor to a node."""
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
+
+
 def _connect(address: str) -> Any:
     place = f"RAY_ADDRESS is {redact(address)}"
     if "://" in address:
@@ -48,7 +63,7 @@ def _connect(address: str) -> Any:
 
 
 @contextmanager
-def ray_session(workers: int) -> Iterator[Path | None]:
+def ray_session(workers: int, sharded: bool) -> Iterator[Path | None]:
     """Yields a private folder if Ray is embedded, and None on a cluster."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield None
@@ -58,13 +73,13 @@ def ray_session(workers: int) -> Iterator[Path | None]:
     else:
         with (
             tempfile.TemporaryDirectory(prefix="sage-", ignore_cleanup_errors=True) as folder,
-            _embedded(Path(folder), workers),
+            _embedded(Path(folder), workers, sharded),
         ):
             yield Path(folder)
 
 
 @contextmanager
-def _embedded(home: Path, workers: int) -> Iterator[None]:
+def _embedded(home: Path, workers: int, sharded: bool) -> Iterator[None]:
     # Without this file a Ray head asks the clouds' metadata addresses where it runs, even with statistics off.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     settings = {
@@ -87,7 +102,9 @@ def _embedded(home: Path, workers: int) -> Iterator[None]:
             ray.init(
                 address="local",
                 num_cpus=max(available_cores(), workers),
-                object_store_memory=_OBJECT_STORE_BYTES,
+                object_store_memory=max(
+                    _OBJECT_STORE_BYTES, sharded * min(_OBJECT_STORE_BYTES_FOR_SHARDS, budget() // 4)
+                ),
                 include_dashboard=False,
                 logging_level=logging.ERROR,
                 log_to_driver=False,

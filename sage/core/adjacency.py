@@ -1,13 +1,19 @@
 """Neighbour lists in compressed sparse row form."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 
+from sage.core.memory import large
 from sage.core.ragged import kept_offsets, owners_of, spans
+from sage.core.threads import parallel_map
 
 EDGE_COLUMNS = ("indices", "relations", "times", "weights", "feature_rows")
+SLAB = 1 << 20  # edges that are worked on at once
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,49 @@ class Adjacency:
 
     def filter(self, keep: np.ndarray) -> "Adjacency":
         return self.pick(kept_offsets(self.indptr, keep), keep)
+
+    def slabs(self) -> Iterator["Adjacency"]:
+        """The same rows, with a run of the edges each time, so that not even a hub is handled whole."""
+        total = int(self.indptr[-1])
+        if total <= SLAB:
+            yield self
+            return
+        for start in range(0, total, SLAB):
+            yield self.pick(self.indptr.clip(start, start + SLAB) - start, slice(start, start + SLAB))
+
+    def where(self, keep: Callable[["Adjacency"], np.ndarray]) -> "Adjacency":
+        """As `filter`, with the mask made a slab at a time."""
+        if self.indptr[-1] <= SLAB:
+            return self.filter(keep(self))
+        indptr, columns = (
+            np.zeros_like(self.indptr),
+            {name: large(len(it), it.dtype) for name, it in self.columns().items()},
+        )
+        for slab in self.slabs():
+            kept = slab.filter(keep(slab))
+            for name, values in kept.columns().items():
+                columns[name][indptr[-1] : indptr[-1] + len(values)] = values
+            indptr += kept.indptr
+        return Adjacency(indptr, **{name: values[: indptr[-1]] for name, values in columns.items()})
+
+    def of_relations(self, codes: list[int]) -> "Adjacency":
+        return self if self.relations is None else self.where(lambda slab: np.isin(slab.columns()["relations"], codes))
+
+    def degrees_of(self, nodes: range) -> np.ndarray:
+        return np.diff(self.indptr[nodes.start : nodes.stop + 1])
+
+    def edges_of(self, nodes: range) -> range:
+        return range(self.indptr[nodes.start], self.indptr[nodes.stop])
+
+    def spaced(self, column: str, nodes: range, most: int) -> np.ndarray:
+        """A column's values at evenly spaced edges of these nodes."""
+        edges = self.edges_of(nodes)
+        return np.asarray(getattr(self, column)[edges.start : edges.stop : 1 + len(edges) // most])
+
+    def map_rows(self, function: Callable[["Adjacency", int], Result], nodes: range) -> list[Result]:
+        """function(lists, their first node) for runs of these nodes, in order."""
+        runs = self.row_ranges(SLAB, nodes.start, nodes.stop)
+        return parallel_map(lambda run: function(self.rows(*run), run[0]), runs)
 
     def row_ranges(self, edges: int, start: int = 0, stop: int | None = None) -> list[tuple[int, int]]:
         """Runs of rows with about so many edges and rows each."""

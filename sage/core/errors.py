@@ -28,6 +28,10 @@ class TrainingError(SageError):
     """Training gave a model that must not be published."""
 
 
+class LostProcess(TrainingError):
+    """A worker or a host died. The run can go on from its last checkpoint."""
+
+
 class MissingLibrary(SageError):
     """An optional library is not installed."""
 

@@ -6,7 +6,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,8 @@ from typing import Any
 import xxhash
 
 from sage.core.errors import MissingLibrary, StoreError
+
+_ALWAYS_READ = 16 << 20
 
 
 def is_url(location: str) -> bool:
@@ -58,6 +60,28 @@ def checksum(path: Path) -> str:
         while piece := file.read(1 << 20):
             digest.update(piece)
     return digest.hexdigest()
+
+
+def _receipt(path: Path, digest: str) -> Path:
+    state = path.stat()
+    return user_cache() / "verified" / fingerprint(state.st_dev, state.st_ino, state.st_size, state.st_mtime_ns, digest)
+
+
+def noted_checksum(path: Path) -> str:
+    """For a large file, a receipt spares reading it again until it is written to or copied."""
+    digest = checksum(path)
+    if path.stat().st_size > _ALWAYS_READ:
+        with suppress(OSError):
+            receipt = _receipt(path, digest)
+            receipt.parent.mkdir(parents=True, exist_ok=True)
+            receipt.touch()
+    return digest
+
+
+def _matches(path: Path, expected: str) -> bool:
+    return (path.stat().st_size > _ALWAYS_READ and _receipt(path, expected).exists()) or noted_checksum(
+        path
+    ) == expected
 
 
 def write_at(path: Path, offset: int, values: Any) -> None:
@@ -123,6 +147,11 @@ class Folder:
         """This folder's place in the user's cache."""
         return user_cache().joinpath(*(part for part in re.split(r"[:/]+", str(self)) if part.strip(".")))
 
+    @property
+    def scratch(self) -> Path:
+        """A local place for temporary files about this folder."""
+        return self.path("cache")
+
     def path(self, name: str = "") -> Path:
         return (self.mirror if self.remote else Path(self.url)) / name
 
@@ -152,22 +181,28 @@ class Folder:
         if self.remote and not mirrored:
             self.path(name).unlink()
 
-    def fetch(self, name: str, expected: str | None = None, verify: bool = False) -> Path:
-        """A local path to an immutable file. Remote files are always checked against `expected`."""
+    def fetch(self, name: str, expected: str) -> Path:
+        """A local path to an immutable file that has the expected checksum."""
         local = self.path(name)
-        if self.remote and not (local.exists() and expected == checksum(local)):
-            verify = True
-            if self.exists(name):
-                with replacing(local) as temporary, self._remote(name) as (system, path):
-                    system.get_file(path, str(temporary))
+        if local.exists() and _matches(local, expected):
+            return local
+        if self.remote and self.exists(name):
+            with replacing(local) as temporary, self._remote(name) as (system, path):
+                system.get_file(path, str(temporary))
         if not local.exists():
             raise StoreError(f"{self}/{name} is missing. Restore it, or run the job into a new output.")
-        if verify and expected and checksum(local) != expected:
+        if not _matches(local, expected):
             raise StoreError(
                 f"{self}/{name} is damaged: its checksum differs from the manifest's. "
                 "Restore it, or run the job into a new output."
             )
         return local
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[Any]:
+        """A remote file, of which only the bytes that are read are downloaded."""
+        with self._remote(name) as (system, path), system.open(path, cache_type="none") as file:
+            yield file
 
     def read_text(self, name: str) -> str:
         if not self.remote:

@@ -208,8 +208,19 @@ class GraphOptions(Section):
     partitions: Literal["auto"] | Annotated[int, Field(ge=1, le=1024)] = Field(
         default="auto", description="Parquet files for each node type's edges. It changes no result."
     )
-    placement: Literal["auto", "replicated"] = Field(default="auto", description="Every machine maps the whole cache.")
-    memory: ByteSize | None = Field(default=None, description="The budget for `ids: auto`. Default: the machine's.")
+    placement: Literal["auto", "replicated", "sharded"] = Field(
+        default="auto",
+        description="`replicated`: each machine maps the whole graph. `sharded`: Ray actors own its partitions. "
+        "`auto` shards on a cluster of several hosts, if the graph is larger than `memory`.",
+    )
+    shards: Annotated[int, Field(ge=2, le=1024)] | None = Field(
+        default=None, description="Actors that own partitions. Default: one for each host, and at least two."
+    )
+    memory: Annotated[ByteSize, Field(ge=1 << 20)] | None = Field(
+        default=None,
+        description="What a process may hold of the data, such as `2GiB`; the rest is mapped from disk. "
+        "Default: half the machine's.",
+    )
 
 
 class Job(Section):

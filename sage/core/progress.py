@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,14 +23,13 @@ class Stage:
     unit: str = ""
 
 
-def _resident_bytes(process: psutil.Process, family: list[psutil.Process]) -> int:
-    total = int(process.memory_info().rss)
-    for child in family:
-        try:
-            memory = child.memory_info()
-        except psutil.Error:
-            continue
-        total += memory.rss - getattr(memory, "shared", 0)  # mapped files and libraries count once
+def _held_bytes(processes: list[psutil.Process]) -> int:
+    """Without mapped files and libraries, which the system drops when it needs the room."""
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            memory = process.memory_info()
+            total += memory.rss - getattr(memory, "shared", 0)
     return total
 
 
@@ -69,7 +68,7 @@ class Reporter:
             while True:
                 if ticks % 20 == 19:
                     family = process.children(recursive=True)
-                stage.peak_bytes = max(stage.peak_bytes, _resident_bytes(process, family))
+                stage.peak_bytes = max(stage.peak_bytes, _held_bytes([process, *family]))
                 ticks += 1
                 if finished.wait(0.1):
                     return

@@ -18,8 +18,8 @@ class Clock:
     knots: np.ndarray
 
     @classmethod
-    def of(cls, lists: Adjacency) -> "Clock":
-        times = np.empty(0) if lists.times is None else lists.times[:: 1 + len(lists.times) // _MOST_TIMES]
+    def of(cls, lists: Adjacency, nodes: range) -> "Clock":
+        times = np.empty(0) if lists.times is None else lists.spaced("times", nodes, _MOST_TIMES)
         times = np.sort(times[np.isfinite(times)])
         return cls(times[np.linspace(0, len(times) - 1, _KNOTS).astype(int)] if len(times) else times)
 
@@ -34,8 +34,8 @@ class Clock:
     def recent_counts(self, lists: Adjacency) -> np.ndarray:
         """(lists, half-lives): each list's edges, counted less as they age."""
         counts = np.zeros((len(lists), len(HALF_LIVES)), np.float32)
-        if self.runs and lists.times is not None:
-            ages, owners = self.ages(lists.times), lists.owners
+        for slab in lists.slabs() if self.runs and lists.times is not None else ():
+            ages, owners = self.ages(slab.times), slab.owners  # type: ignore[arg-type]
             for column, half_life in enumerate(HALF_LIVES):
-                counts[:, column] = np.bincount(owners, np.exp2(-ages / np.float32(half_life)), len(lists))
+                counts[:, column] += np.bincount(owners, np.exp2(-ages / np.float32(half_life)), len(lists))
         return counts

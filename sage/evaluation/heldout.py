@@ -13,6 +13,8 @@ from sage.tables.ids import IdIndex
 from sage.tables.readers import loosened, read_all_edges
 from sage.tables.sources import Source
 
+_MOST_EDGES = 1 << 17
+
 
 @dataclass(frozen=True)
 class HeldOut:
@@ -53,12 +55,19 @@ def _rows_with_strangers(index: IdIndex, ids: pa.Array) -> np.ndarray:
     return rows
 
 
+def _measurable(graph: StoredGraph) -> np.ndarray:
+    """A user with very many edges is a crawler or a default id, and would cost more than all the others."""
+    return graph.targets("all").degrees_of(graph.queries) <= _MOST_EDGES
+
+
 def _from_file(graph: StoredGraph, path: str | pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     job, source = graph.job, Source(path)
     edges = loosened(job.edges[job.predicted], source).model_copy(update={"time": None, "features": {}})
     rows = read_all_edges(source, edges, graph.text_types)
     users = _rows_with_strangers(graph.id_index(job.query_type), rows.sources)
-    return users, _rows_with_strangers(graph.id_index(job.candidate_type), rows.targets), rows.weights
+    items = _rows_with_strangers(graph.id_index(job.candidate_type), rows.targets)
+    keep = np.append(_measurable(graph), True)[np.minimum(users, len(graph.queries))]
+    return users[keep], items[keep], None if rows.weights is None else rows.weights[keep]
 
 
 def _from_graph(
@@ -66,8 +75,7 @@ def _from_graph(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     nodes, every = graph.queries, graph.targets("all")
     later = graph.targets("valid" if part == VALID else "all")
-    counts = [np.diff(lists.indptr[nodes.start : nodes.stop + 1]) for lists in (graph.targets(view), later)]
-    users = np.flatnonzero(counts[1] > counts[0])
+    users = np.flatnonzero((later.degrees_of(nodes) > graph.targets(view).degrees_of(nodes)) & _measurable(graph))
     users = users[np.argsort(uniform(users, derive(graph.job.seed, "users")))[: 2 * most]]
     lists = every.take(users + nodes.start)
     owners = users[lists.owners]

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from sage.core.adjacency import Adjacency
 from sage.evaluation import baselines
 from sage.evaluation.heldout import HeldOut
 from sage.evaluation.metrics import K, ranking_metrics, summary
@@ -14,10 +13,6 @@ from sage.store.graph import StoredGraph
 
 _HEAD_SHARE = 0.2
 _EXAMPLES = 5
-
-
-def own_lists(lists: Adjacency, nodes: range) -> Adjacency:
-    return lists.rows(nodes.start, nodes.stop)
 
 
 def _rankings(
@@ -31,19 +26,17 @@ def _rankings(
     job, k = graph.job, min(K, len(graph.candidates))
     barred, degrees = (
         queries.barred(job.exclude_seen),
-        own_lists(graph.sources(held.view), graph.candidates).degrees,
+        graph.sources(held.view).degrees_of(graph.candidates),
     )
     tops = {"model": recommender.top(queries, k, allowed)[0]}
     if job.task == "recommend":
         tops["vectors alone"] = recommender.top(queries, k, allowed, rerank=False)[0]
     tops["popularity"] = baselines.popularity(degrees, barred, k)
     others = {"item-kNN": baselines.item_knn(covisits, queries.histories, barred, k)}
-    targets = own_lists(graph.targets(held.view), graph.queries)
-    if len(targets.indices) <= baselines.ALS_UP_TO_EDGES:
-        rows, lists = (
-            np.maximum(held.users - graph.queries.start, 0),
-            as_histories(targets, graph.candidates.start),
-        )
+    targets, users = graph.targets(held.view), graph.queries
+    if len(targets.edges_of(users)) <= baselines.ALS_UP_TO_EDGES and not graph.sharded:
+        rows = np.maximum(held.users - users.start, 0)
+        lists = as_histories(targets.rows(users.start, users.stop), graph.candidates.start)
         if (top := baselines.als(lists, len(degrees), rows, barred, k, job.seed)) is not None:
             others["ALS"] = top
     strangers = (queries.histories.degrees == 0)[:, None]
@@ -82,7 +75,7 @@ def measure_ranking(
     allowed: np.ndarray | None,
 ) -> dict[str, Any]:
     tops = _rankings(graph, held, recommender, queries, covisits, allowed)
-    degrees = own_lists(graph.sources(held.view), graph.candidates).degrees
+    degrees = graph.sources(held.view).degrees_of(graph.candidates)
     of_truth = np.append(degrees, 0)[np.minimum(held.truth.values, len(degrees))]
     head = np.quantile(degrees[degrees > 0], 1 - _HEAD_SHARE)
     slices = {

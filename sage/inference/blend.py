@@ -119,16 +119,11 @@ class Blend:
         """What the blend needs to know of the whole graph; it is stored with the model."""
         if self._context is not None:
             return self._context
-        nodes = self.graph.candidates
-        sources = self.graph.sources(self.view).rows(nodes.start, nodes.stop)
-        degrees = sources.degrees
-        typical = (
-            1.0
-            if sources.weights is None
-            else np.exp(np.log(sources.weights[:: 1 + len(sources.weights) // 10**6]).mean())
-        )
+        nodes, sources = self.graph.candidates, self.graph.sources(self.view)
+        degrees = sources.degrees_of(nodes)
+        typical = 1.0 if sources.weights is None else np.exp(np.log(sources.spaced("weights", nodes, 10**6)).mean())
         return {
-            "knots": Clock.of(sources).knots,
+            "knots": Clock.of(sources, nodes).knots,
             "scales": np.array([np.log(degrees[degrees > 0]).mean(), typical]),
         }
 
@@ -179,8 +174,7 @@ class Blend:
         return (logs / 2).clip(-1.5, 2).astype(np.float32)
 
     def popularity_signals(self, lists: Adjacency) -> np.ndarray:
-        if lists.relations is not None:
-            lists = lists.filter(np.isin(lists.relations, self.graph.predicted_codes(at_source=False)))
+        lists = lists.of_relations(self.graph.predicted_codes(at_source=False))
         degrees, clock = lists.degrees, Clock(self.context["knots"])
         recent = np.log(clock.recent_counts(lists) + 0.3) if clock.runs else np.zeros((len(lists), len(HALF_LIVES)))
         signals = [np.log(np.maximum(degrees, 1)), degrees == 0, 1 / np.maximum(degrees, 1), recent]
@@ -230,13 +224,13 @@ class Blend:
         return {"near": _unit(states.pool("own", chunk.lists.latest(MOST_NEIGHBOURS)))}
 
     def _far(self, chunk: Chunk, states: States) -> dict[str, np.ndarray]:
-        lists, outputs = chunk.lists, {}
+        number, outputs = list(self.graph.relations).index(self.job.predicted), {}
         for name in ("far", "side"):
             if chunk.node_type in self.part_types.get(name, []):
-                if chunk.lists.relations is not None:
-                    predicted = chunk.lists.relations // 2 == list(self.graph.relations).index(self.job.predicted)
-                    lists = chunk.lists.filter(predicted == (name == "far"))
-                outputs[name] = states.pool("near", lists.latest(MOST_NEIGHBOURS))
+                codes = [
+                    code for code in range(2 * len(self.graph.relations)) if (code // 2 == number) == (name == "far")
+                ]
+                outputs[name] = states.pool("near", chunk.lists.of_relations(codes).latest(MOST_NEIGHBOURS))
         return outputs
 
     def _candidates(self, chunk: Chunk, states: States) -> dict[str, np.ndarray]:

@@ -40,9 +40,8 @@ class _Fit:
         )
         self.graph, self.lists = blend.graph, blend.lists
         self.random = np.random.default_rng(derive(self.graph.job.seed, "blend"))
-        nodes = self.graph.candidates
-        pieces = self.lists.row_ranges(1 << 20, nodes.start, nodes.stop)
-        self.signals = np.concatenate([blend.popularity_signals(self.lists.rows(*piece)) for piece in pieces])
+        signals = self.lists.map_rows(lambda lists, _: blend.popularity_signals(lists), self.graph.candidates)
+        self.signals = np.concatenate(signals)
         chances = np.sqrt(np.exp(self.signals[:, 0], dtype=float) + 1)
         self.chances = chances / chances.sum()
         self.cumulative = np.cumsum(self.chances)

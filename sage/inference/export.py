@@ -1,22 +1,20 @@
-"""Writing a model's states, vectors and indexes into its segment."""
+"""Writing a model's states and vectors into its segment."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
-from importlib.util import find_spec
-from typing import Protocol
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
 
 import numpy as np
 
 from sage.core.adjacency import Adjacency
 from sage.core.errors import TrainingError
 from sage.core.files import write_at
+from sage.core.memory import require_space
 from sage.core.progress import Reporter
-from sage.core.seeds import derive
 from sage.inference.states import Pass, Rows, States
-from sage.inference.sweep import sweep
-from sage.retrieval.index import Index
+from sage.inference.sweep import Sink, Write, sweep
 from sage.store.graph import StoredGraph
-from sage.store.segments import Segment
+from sage.store.segments import Segment, array_part
 
 _FEWEST_TO_COLLAPSE = 20
 
@@ -54,52 +52,44 @@ def _check_vectors(name: str, totals: np.ndarray, must_differ: bool) -> None:
         )
 
 
+class _Files(Sink):
+    """States as the model's files. `totals` has what `_check_vectors` needs of each space."""
+
+    def __init__(self, model: Segment) -> None:
+        self._model, self.totals = model, dict[str, np.ndarray]()
+        self._sums: list[tuple[str, np.ndarray]] = []
+
+    @contextmanager
+    def rows(self, name: str, rows: range, width: int, whole: bool) -> Iterator[tuple[np.ndarray, Write]]:
+        def write(start: int, part: np.ndarray) -> None:
+            part = np.ascontiguousarray(part, np.float32)
+            if "/" in name:
+                self._sums.append((name, np.append(part.sum(axis=0), part.any(axis=1).sum())))
+            write_at(path, mapped.offset + start * mapped.strides[0], part)  # faster than faulting pages in
+
+        with self._model.writing(f"states/{name}.npy" if whole else array_part(f"states/{name}", rows)) as path:
+            require_space(path.parent, 4 * len(rows) * width, "Export")
+            mapped = np.lib.format.open_memmap(path, "w+", np.float32, (len(rows), width))
+            yield np.asarray(mapped), write
+
+    def noted(self) -> Any:
+        sums, self._sums = self._sums, []
+        return self._model.written, sums
+
+    def merge(self, noted: Any) -> None:
+        self._model.written |= noted[0]
+        for name, sums in noted[1]:
+            self.totals[name] = self.totals.get(name, 0) + sums.astype(float)
+
+
 def export_states(embedder: Embedder, model: Segment, reporter: Reporter) -> None:
-    graph, given = embedder.graph, embedder.given_states()
-    with reporter.stage("export") as stage, ExitStack() as files:
-
-        def allocate(name: str, shape: tuple[int, int]) -> tuple[np.ndarray, Callable[[int, np.ndarray], None]]:
-            path = files.enter_context(model.writing(f"states/{name}.npy"))
-            mapped = np.lib.format.open_memmap(path, "w+", np.float32, shape)
-
-            def write(start: int, rows: np.ndarray) -> None:
-                rows = np.ascontiguousarray(rows, np.float32)
-                if "/" in name:
-                    totals.setdefault(name, []).append(np.append(rows.sum(axis=0), rows.any(axis=1).sum()))
-                write_at(path, mapped.offset + start * mapped.strides[0], rows)  # faster than faulting pages in
-
-            return np.asarray(mapped), write
-
-        totals: dict[str, list[np.ndarray]] = {}
-        states = sweep(graph, embedder.lists, embedder.passes(True), States(dict(given)), allocate)
-        for name, sums in totals.items():
-            _check_vectors(name, np.sum(sums, axis=0, dtype=float), name == f"similar/{graph.job.candidate_type}")
-        model.about["states"] = {name: rows.first for name, rows in states.stored.items() if name not in given}
+    graph, given, files = embedder.graph, embedder.given_states(), _Files(model)
+    with reporter.stage("export") as stage:
+        states = sweep(graph, embedder.lists, embedder.passes(True), States(dict(given)), files)
+        for name, totals in files.totals.items():
+            _check_vectors(name, totals, name == f"similar/{graph.job.candidate_type}")
+        made = {name: rows for name, rows in states.stored.items() if name not in given}
+        model.about["states"] = {name: rows.first for name, rows in made.items()}
+        model.spread = {f"states/{name}": rows.values for name, rows in made.items() if graph.sharded}
         model.put_array("gates", embedder.gates)
         stage.count, stage.unit = graph.num_nodes, "nodes"
-
-
-def index_spaces(graph: StoredGraph, model: Segment, reporter: Reporter) -> None:
-    job = graph.job
-    model.about["indexes"] = {}
-    if job.index == "none":
-        return
-    if job.index == "auto" and find_spec("faiss") is None:
-        reporter.say("FAISS is not installed, so there is no index and every search is exact.")
-        return
-    asked_by = {f"similar/{job.candidate_type}": f"similar/{job.candidate_type}"}
-    if job.predicts_links:
-        asked_by[f"candidate/{job.candidate_type}"] = f"query/{job.query_type}"
-    with reporter.stage("index") as stage:
-        for name, queries in asked_by.items():
-            vectors = model.array(f"states/{name}")
-            index = Index.build(vectors, model.array(f"states/{queries}"), job.index, derive(job.seed, "index"))
-            with model.writing(f"indexes/{name}.faiss") as path:
-                index.save(path)
-            model.about["indexes"][name] = index.about
-            stage.count, stage.unit = stage.count + len(vectors), "vectors"
-
-
-def open_index(model: Segment, name: str) -> Index:
-    about = model.described("indexes").get(name)
-    return Index.open(model.array(f"states/{name}"), about, lambda: model.fetch(f"indexes/{name}.faiss"))

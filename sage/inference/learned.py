@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -49,6 +50,9 @@ class Layers:
         self.graph, self.view, self.network, self.gates = graph, view, network, gates
         self.fanouts = (graph.job.model.fanouts or [])[::-1]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Layers, (self.graph, self.view, self.network, self.gates)
+
     @property
     def lists(self) -> Adjacency:
         return self.graph.lists(self.view)
@@ -72,8 +76,8 @@ class Layers:
 
     def _block(self, depth: int, chunk: Chunk) -> Block:
         lists, seed = chunk.lists, derive(self.graph.job.seed, "export", depth)
-        if lists.relations is not None and len(codes := self.graph.message_codes()) < 2 * len(self.graph.relations):
-            lists = lists.filter(np.isin(lists.relations, codes))
+        if len(codes := self.graph.message_codes()) < 2 * len(self.graph.relations):
+            lists = lists.of_relations(codes)
         if isinstance(self._sampler, WalkNeighbours):
             return self._sampler.hop_from(lists, chunk.positions, chunk.keys, self.fanouts[depth], seed)
         most = self.fanouts[depth] if self.network.encoder.samples_for_export else MOST_NEIGHBOURS
@@ -85,7 +89,7 @@ class Layers:
 
     def _layer(self, depth: int, chunk: Chunk, states: States) -> dict[str, np.ndarray]:
         name, network, block = f"layer-{depth}", self.network, self._block(depth, chunk)
-        if network.encoder.fused and not states.fresh and network.device.type == "cpu":
+        if network.encoder.fused and not (states.fresh or self.graph.sharded) and network.device.type == "cpu":
             h = states.stored[name].values
         else:
             neighbours, local = relabel(block.indices[:0], block.indices, 1 << 62)

@@ -5,23 +5,33 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sage.inference.export import open_index
+from sage.core.job import Job
+from sage.inference.indexing import open_index
 from sage.retrieval.covisits import Covisits, build_covisits
 from sage.retrieval.recommender import Queries, Recommender, as_histories
+from sage.store.cache import EntryWriter
 from sage.store.graph import StoredGraph
 from sage.store.segments import Segment
 
 if TYPE_CHECKING:
     from sage.retrieval.rerank import Reranker
 
+_MOST_COVISIT_EDGES = 1 << 26
+
+
+def covisit_edges(job: Job) -> int:
+    """The most edges that the re-ranker's tables are made from."""
+    return min(_MOST_COVISIT_EDGES, (job.graph.memory or 1 << 62) // 16)
+
 
 def covisits_of(graph: StoredGraph, view: str) -> Covisits:
-    users, items = graph.queries, graph.candidates
-    lists = (
-        graph.targets(view).rows(users.start, users.stop),
-        graph.sources(view).rows(items.start, items.stop),
-    )
-    return build_covisits(*lists, items.start)
+    def build(writer: EntryWriter) -> None:
+        found = build_covisits(graph.targets(view), graph.sources(view), graph.queries, graph.candidates, most)
+        for name, values in vars(found).items():
+            writer.put(name, values)
+
+    most = covisit_edges(graph.job)
+    return Covisits(**graph.derived("covisits", view, build, graph.job.predicted, most))
 
 
 def save_covisits(model: Segment, covisits: Covisits) -> None:

@@ -70,7 +70,7 @@ class States:
         """A table, and each neighbour's row in it."""
         stored = self.stored[name]
         overlaid = name in self.fresh and self.shared.any()
-        if not overlaid and stored.holds(neighbours).all():
+        if not overlaid and isinstance(stored.values, np.ndarray) and stored.holds(neighbours).all():
             return stored.values, neighbours - neighbours.dtype.type(stored.first)
         nodes, rows = np.unique(neighbours, return_inverse=True)
         values = stored.at(nodes)

@@ -1,25 +1,42 @@
-"""Layer-wise inference: each pass computes every node once, from the states of the pass before."""
+"""Layer-wise inference: each pass computes every node once, from the states of the pass before.
+
+In a sharded graph a node's owner computes it and keeps its state, and fetches its neighbours' from theirs.
+"""
 
 import threading
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 
 from sage.core.adjacency import Adjacency
+from sage.core.hosts import Host
+from sage.core.memory import large
+from sage.core.spread import Spread, lend
 from sage.core.threads import parallel_map
 from sage.inference.states import Chunk, Pass, Rows, States
 from sage.store.graph import StoredGraph
 
-# Gives an array, and a function that stores rows in it from a given row on.
-Allocate = Callable[[str, tuple[int, int]], tuple[np.ndarray, Callable[[int, np.ndarray], None]]]
+Write = Callable[[int, np.ndarray], None]
 _EDGES_A_CHUNK = 1 << 17
 _NODES_A_CHUNK = 1 << 12
 
 
-def in_memory(name: str, shape: tuple[int, int]) -> tuple[np.ndarray, Callable[[int, np.ndarray], None]]:
-    values = np.zeros(shape, np.float32)
-    return values, lambda start, rows: np.copyto(values[start : start + len(rows)], rows)
+class Sink:
+    """Where states go: here, into temporary arrays. Each host gets a copy, and `merge` takes what it `noted`."""
+
+    @contextmanager
+    def rows(self, name: str, rows: range, width: int, whole: bool) -> Iterator[tuple[np.ndarray, Write]]:
+        """An array for these rows of a state, and a function that fills it from a given row on."""
+        values = large((len(rows), width), np.float32)
+        yield values, lambda start, part: np.copyto(values[start : start + len(part)], part)
+
+    def noted(self) -> Any:
+        return None
+
+    def merge(self, noted: Any) -> None:
+        pass
 
 
 def stored_chunk(graph: StoredGraph, node_type: str, positions: np.ndarray, lists: Adjacency) -> Chunk:
@@ -27,33 +44,58 @@ def stored_chunk(graph: StoredGraph, node_type: str, positions: np.ndarray, list
     return Chunk(node_type, positions, graph.keys[positions], lists, lambda: graph.features(node_type).take(rows))
 
 
-def sweep(
-    graph: StoredGraph, lists: Adjacency, passes: list[Pass], states: States, allocate: Allocate = in_memory
-) -> States:
-    """Run the passes over the whole graph, adding their outputs to `states`."""
-    lock, writers = threading.Lock(), dict[str, Callable[[int, np.ndarray], None]]()
+def _extent(graph: StoredGraph, step: Pass, name: str) -> range:
+    """The positions that a state has rows for."""
+    spans = [graph.ranges[it] for it in ([name.partition("/")[2]] if "/" in name else step.node_types)]
+    return range(min(span.start for span in spans), max(span.stop for span in spans))
 
-    def compute(step: Pass, piece: tuple[str, int, int]) -> None:
+
+def _sweep_share(
+    host: Host, graph: StoredGraph, lists: Adjacency, step: Pass, states: States, sink: Sink
+) -> tuple[list[tuple[str, Any]], Any]:
+    lock, opened = threading.Lock(), dict[tuple[str, range], tuple[np.ndarray, Write]]()
+    owned = {name: graph.owned(name, host) for name in step.node_types}
+
+    def compute(piece: tuple[str, int, int]) -> None:
         node_type, start, stop = piece
         positions = np.arange(start, stop, dtype=lists.indices.dtype)
         outputs = step.compute(stored_chunk(graph, node_type, positions, lists.rows(start, stop)), states)
         for name, values in outputs.items():
+            extent = _extent(graph, step, name)
+            span = owned[node_type] if graph.sharded else extent
             with lock:
-                if name not in writers:
-                    spans = [graph.ranges[it] for it in ([node_type] if "/" in name else step.node_types)]
-                    first, last = min(span.start for span in spans), max(span.stop for span in spans)
-                    array, writers[name] = allocate(name, (last - first, values.shape[1]))
-                    states.stored[name] = Rows(first, array)
-            writers[name](start - states.stored[name].first, values)
+                if (name, span) not in opened:
+                    rows = range(span.start - extent.start, span.stop - extent.start)
+                    opened[name, span] = files.enter_context(sink.rows(name, rows, values.shape[1], span == extent))
+            opened[name, span][1](start - span.start, values)
 
+    pieces = [
+        (name, start, min(start + _NODES_A_CHUNK, last))
+        for name, nodes in owned.items()
+        for first, last in lists.row_ranges(_EDGES_A_CHUNK, nodes.start, nodes.stop)
+        for start in range(first, last, _NODES_A_CHUNK)
+    ]
+    with ExitStack() as files:
+        parallel_map(compute, pieces)
+    made: list[tuple[str, Any]] = []
+    for (name, span), (values, _) in opened.items():
+        start = span.start - _extent(graph, step, name).start
+        made.append((name, lend(host, f"states/{name}/{start}", values, start) if graph.sharded else values))
+    return made, sink.noted()
+
+
+def sweep(graph: StoredGraph, lists: Adjacency, passes: list[Pass], states: States, sink: Sink | None = None) -> States:
+    """Run the passes over the whole graph, adding their outputs to `states`."""
+    sink = sink or Sink()
     for step in passes:
-        pieces = [
-            (name, start, min(start + _NODES_A_CHUNK, last))
-            for name in step.node_types
-            for first, last in lists.row_ranges(_EDGES_A_CHUNK, graph.ranges[name].start, graph.ranges[name].stop)
-            for start in range(first, last, _NODES_A_CHUNK)
-        ]
-        parallel_map(partial(compute, step), pieces)
+        parts: dict[str, list[Any]] = {}
+        for made, noted in graph.hosts.each(_sweep_share, graph, lists, step, states, sink):
+            sink.merge(noted)
+            for name, part in made:
+                parts.setdefault(name, []).append(part)
+        for name in sorted(parts):
+            values: Any = Spread(graph.hosts, parts[name]) if graph.sharded else parts[name][0]
+            states.stored[name] = Rows(_extent(graph, step, name).start, values)
     return states
 
 

@@ -9,26 +9,40 @@ from sage.kernels.jit import inline, kernel
 def latest_items(
     indptr: np.ndarray,
     indices: np.ndarray,
+    first_row: int,
     first_item: int,
     limit: int,
     last_row: np.ndarray,
     out_indptr: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Row r of out gets the distinct items in the last `limit` edges of user r.
+    """Row first_row + r of out gets the distinct items in the last `limit` edges of list r.
 
     last_row is scratch, (items,), filled with -1.
     """
-    size = 0
-    for row in range(len(indptr) - 1):
-        end = indptr[row + 1]
-        for edge in range(max(indptr[row], end - limit), end):
+    size = out_indptr[first_row]
+    for row in range(first_row, first_row + len(indptr) - 1):
+        end = indptr[row - first_row + 1]
+        for edge in range(max(indptr[row - first_row], end - limit), end):
             item = indices[edge] - first_item
             if last_row[item] != row:
                 last_row[item] = row
                 out[size] = item
                 size += 1
         out_indptr[row + 1] = size
+
+
+@kernel
+def transpose(indptr: np.ndarray, indices: np.ndarray, bounds: np.ndarray, out: np.ndarray) -> None:
+    """For each column, the rows that list it, in order. `bounds` starts as zeros, two more than the columns."""
+    for column in indices:
+        bounds[column + 2] += 1
+    for column in range(2, len(bounds)):
+        bounds[column] += bounds[column - 1]
+    for row in range(len(indptr) - 1):
+        for column in indices[indptr[row] : indptr[row + 1]]:
+            out[bounds[column + 1]] = row
+            bounds[column + 1] += 1
 
 
 @inline

@@ -105,3 +105,23 @@ def group_by_shard(shards: np.ndarray, bounds: np.ndarray, order: np.ndarray) ->
     for row in range(len(shards)):
         order[bounds[shards[row] + 1]] = row
         bounds[shards[row] + 1] += 1
+
+
+@kernel
+def find_buckets(
+    owners: np.ndarray, times: np.ndarray, others: np.ndarray, bounds: np.ndarray, out: np.ndarray
+) -> None:
+    """How many of the edges `bounds`, which are in order, each edge is not before. `times` may be empty."""
+    for edge in range(len(out)):
+        low, high = 0, len(bounds)
+        while low < high:
+            middle = (low + high) >> 1
+            bound = bounds[middle]
+            if owners[edge] != owners[bound]:
+                after = owners[edge] > owners[bound]
+            elif len(times) and times[edge] != times[bound]:
+                after = times[edge] > times[bound]
+            else:
+                after = others[edge] >= others[bound]
+            low, high = (middle + 1, high) if after else (low, middle)
+        out[edge] = low

@@ -36,6 +36,88 @@ def _visible_edge(
     return chosen
 
 
+# The rows of the walkers' state: where each is, the edge it takes, its next slot of the visits, its random
+# stream and its origin.
+AT, EDGE, SLOT, STREAM, ORIGIN = range(5)
+
+
+@kernel
+def start_walks(
+    first_rows: np.ndarray,
+    keys: np.ndarray,
+    first: int,
+    stop: int,
+    walks: int,
+    length: int,
+    seed: int,
+    state: np.ndarray,
+) -> int:
+    """Put the walkers of the origins from `first` to `stop` in the state. Returns how many there are."""
+    alive = 0
+    for row in range(first, stop):
+        base = mix(keys[row] ^ np.uint64(seed))
+        for number in range(walks):
+            state[AT, alive], state[SLOT, alive] = first_rows[row], (row * walks + number) * length
+            state[STREAM, alive], state[ORIGIN, alive] = np.int64(mix(base + np.uint64(number))), row
+            alive += 1
+    return alive
+
+
+@kernel
+def choose_edges(
+    graph: tuple[np.ndarray, np.ndarray, np.ndarray],
+    times: np.ndarray,
+    hidden: np.ndarray,
+    before: np.ndarray,
+    step: int,
+    alive: int,
+    state: np.ndarray,
+) -> None:
+    """Each walker's next edge, or -1. `before` has a time for each origin."""
+    indptr, indices, cumulative = graph
+    for walker in range(alive):
+        node = state[AT, walker]
+        start, stop = indptr[node], indptr[node + 1]
+        if len(before):
+            stop = first_above(times, start, stop, before[state[ORIGIN, walker]])
+        own = np.uint64(state[STREAM, walker])
+        chosen = pick_edge(cumulative, start, stop, unit(own, 16 * step)) if stop > start else -1
+        if len(hidden) and chosen >= 0 and is_hidden(hidden, node, np.int64(ANY_NEIGHBOUR)):
+            chosen = _visible_edge(indices, cumulative, hidden, node, start, stop, own, 16 * step)
+        state[EDGE, walker] = chosen
+        prefetch(indices, chosen)
+
+
+@kernel
+def follow_edges(
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    counted: tuple[int, int],
+    restart: float,
+    step: int,
+    alive: int,
+    visits: np.ndarray,
+    state: np.ndarray,
+) -> int:
+    """Move the walkers, note their visits and drop those that end. Returns how many go on."""
+    flat, length, kept = visits.reshape(-1), visits.shape[2], 0
+    at, edge, slot, stream, origin = state[AT], state[EDGE], state[SLOT], state[STREAM], state[ORIGIN]
+    for walker in range(alive):
+        if edge[walker] < 0:
+            continue
+        node, place = np.int64(indices[edge[walker]]), slot[walker]
+        goes_on = node < len(indptr) - 1
+        if counted[0] <= node < counted[1]:
+            flat[place] = node
+            place += 1
+            survives = unit(np.uint64(stream[walker]), 16 * step + 9) >= restart
+            goes_on &= survives & (np.uint32(place) % np.uint32(length) != 0)
+        prefetch(indptr, node)
+        at[kept], slot[kept], stream[kept], origin[kept] = node, place, stream[walker], origin[walker]
+        kept += goes_on
+    return kept
+
+
 @kernel
 def walk(
     graph: tuple[np.ndarray, np.ndarray, np.ndarray],
@@ -59,45 +141,13 @@ def walk(
     overlap. `state` is (5, walkers) scratch.
     """
     _, walks, length = visits.shape
-    flat = visits.reshape(-1)
     group = max(1, state.shape[1] // walks)
-    at, edge, slot, stream, origin = state[0], state[1], state[2], state[3], state[4]
     for first in range(0, len(keys), group):
-        alive = 0
-        for row in range(first, min(first + group, len(keys))):
-            base = mix(keys[row] ^ np.uint64(seed))
-            for number in range(walks):
-                at[alive], slot[alive], origin[alive] = first_rows[row], (row * walks + number) * length, row
-                stream[alive] = np.int64(mix(base + np.uint64(number)))
-                alive += 1
+        alive = start_walks(first_rows, keys, first, min(first + group, len(keys)), walks, length, seed, state)
         for step in range(2 * length):
-            indptr, indices, cumulative = graph if step else first_step
-            for walker in range(alive):
-                node = at[walker]
-                start, stop = indptr[node], indptr[node + 1]
-                if len(before):
-                    stop = first_above(times, start, stop, before[origin[walker]])
-                own = np.uint64(stream[walker])
-                chosen = pick_edge(cumulative, start, stop, unit(own, 16 * step)) if stop > start else -1
-                if len(hidden) and chosen >= 0 and is_hidden(hidden, node, np.int64(ANY_NEIGHBOUR)):
-                    chosen = _visible_edge(indices, cumulative, hidden, node, start, stop, own, 16 * step)
-                edge[walker] = chosen
-                prefetch(indices, chosen)
-            kept = 0
-            for walker in range(alive):
-                if edge[walker] < 0:
-                    continue
-                node, place = np.int64(indices[edge[walker]]), slot[walker]
-                goes_on = node < len(graph[0]) - 1
-                if counted[0] <= node < counted[1]:
-                    flat[place] = node
-                    place += 1
-                    survives = unit(np.uint64(stream[walker]), 16 * step + 9) >= restart
-                    goes_on &= survives & (np.uint32(place) % np.uint32(length) != 0)
-                prefetch(graph[0], node)
-                at[kept], slot[kept], stream[kept], origin[kept] = node, place, stream[walker], origin[walker]
-                kept += goes_on
-            alive = kept
+            lists = graph if step else first_step
+            choose_edges(lists, times, hidden, before, step, alive, state)
+            alive = follow_edges(lists[1], graph[0], counted, restart, step, alive, visits, state)
 
 
 @kernel

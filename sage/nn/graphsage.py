@@ -78,9 +78,7 @@ AGGREGATORS = {"mean": MeanLayer, "gcn": GcnLayer, "pool": PoolLayer, "lstm": Ls
 class GraphSage(Encoder):
     """Layers with a ReLU, and dropout if asked, between them."""
 
-    defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
-        "embed": {"train": {"loss": "logistic", "learning_rate": 0.003, "table_learning_rate": 0.1}}
-    }
+    defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {"embed": {"train": {"loss": "logistic"}}}
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)

@@ -11,21 +11,34 @@ import numpy as np
 import pyarrow as pa
 
 from sage.core.errors import QueryError, suggest
+from sage.core.hosts import Host, Hosts
 from sage.core.ragged import Ragged
 from sage.core.threads import ranges
-from sage.inference.export import open_index
+from sage.inference.indexing import open_index
 from sage.query.output import embedding_table, plain, write_embeddings, write_tables
 from sage.query.published import Published
 from sage.query.results import Catalogue, as_ids, check_k, is_table
 from sage.retrieval.index import Index
 from sage.store import versions
+from sage.store.graph import StoredGraph
+from sage.store.segments import Segment
 
 if TYPE_CHECKING:
-    from sage.retrieval.recommender import Queries, Recommender
+    from sage.retrieval.recommender import Queries
 
 Location = str | os.PathLike[str]
 SPACES = {"similar": "cosine", "query": "inner product", "candidate": "inner product"}
 _RESULTS_A_PIECE = 1 << 21
+
+
+def _top(host: Host, graph: StoredGraph, model: Segment, queries: Any, *rule: Any) -> tuple[np.ndarray, np.ndarray]:
+    """`queries` may also be rows of stored nodes, with all their vectors."""
+    from sage.inference.serving import open_recommender, stored_queries
+
+    if isinstance(queries, tuple):
+        rows, vectors = queries
+        queries = stored_queries(graph, "all", rows + graph.queries.start, vectors[rows])
+    return host.keep("recommender", lambda: open_recommender(graph, model)).top(queries, *rule)
 
 
 class Model:
@@ -36,8 +49,8 @@ class Model:
     leave out, and `only` lists, or names a table of, the ids to choose from. `exact` searches without the index.
     """
 
-    def __init__(self, location: Location) -> None:
-        self._published = Published(location)
+    def __init__(self, location: Location, hosts: Hosts | None = None) -> None:
+        self._published = Published(location, hosts)
         self.job, self._graph = self._published.job, self._published.graph
         self._catalogues: dict[str, Catalogue] = {}
         self._indexes: dict[str, Index] = {}
@@ -57,12 +70,6 @@ class Model:
         if node_type not in self._catalogues:
             self._catalogues[node_type] = Catalogue(self._graph, node_type)
         return self._catalogues[node_type]
-
-    @cached_property
-    def _recommender(self) -> "Recommender":
-        from sage.inference.serving import open_recommender
-
-        return open_recommender(self._graph, self._published.segment)
 
     def recommend(self, ids: Any = None, k: int = 10, **options: Any) -> pa.Table:
         """The best k candidates for known ids. See `recommendations` for the options."""
@@ -86,8 +93,6 @@ class Model:
         `histories` is lists of candidate ids, whose numbers from 0 become `query`; or an edge table; or a dict of
         edge tables by relation.
         """
-        from sage.inference.serving import stored_queries
-
         if not self.job.predicts_links:
             raise QueryError(f"This model's task is {self.job.task}, so it recommends nothing. Use predict or similar.")
         if (ids is not None) + (histories is not None) + all != 1:
@@ -100,16 +105,22 @@ class Model:
         else:
             advice = "For one that the model never saw, give a history."
             rows = users.index.order if all else users.rows(as_ids(ids), advice)
-            names, vectors = users.ids.take(rows), self._published.state(f"query/{self.job.query_type}").values
+            names = users.ids.take(rows)
         if not len(names):
             yield items.no_results(names)
-        for start, stop in ranges(len(names), max(1, _RESULTS_A_PIECE // max(min(k, len(items)), 200))):
+        published, hosts = self._published, self._graph.hosts
+
+        def queries(start: int, stop: int) -> Any:
             if histories is not None:
-                queries = given.take(np.arange(start, stop))
-            else:
-                piece = rows[start:stop]
-                queries = stored_queries(self._graph, "all", piece + self._graph.queries.start, vectors[piece])
-            yield items.ranked(names[start:stop], *self._recommender.top(queries, k, allowed, exact, rerank))
+                return given.take(np.arange(start, stop))
+            return rows[start:stop], published.state(f"query/{self.job.query_type}").values
+
+        pieces = ranges(len(names), max(1, _RESULTS_A_PIECE // max(min(k, len(items)), 200)))
+        for first in range(0, len(pieces), hosts.count):
+            turn, rule = pieces[first : first + hosts.count], (k, allowed, exact, rerank)
+            calls = {host: (self._graph, published.segment, queries(*piece), *rule) for host, piece in enumerate(turn)}
+            for (start, stop), top in zip(turn, hosts.ask(_top, calls).values(), strict=True):
+                yield items.ranked(names[start:stop], *top)
 
     def _from_histories(self, histories: Any) -> tuple[pa.Array, "Queries"]:
         from sage.query.additions import history_request, read_edge_tables

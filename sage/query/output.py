@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from sage.core.errors import QueryError
 from sage.core.files import Folder, absolute
+from sage.core.spread import Spread
 from sage.core.threads import parallel_map, prefetched, ranges
 
 EXPORT_FORMAT = 1
@@ -108,33 +109,45 @@ def _replaceable(folder: Folder, node_types: Iterable[str], about: dict[str, Any
     return files
 
 
+def _part_files(node_type: str, first: int, shape: tuple[int, ...]) -> dict[str, slice]:
+    pieces = ranges(shape[0], _BYTES_A_FILE // (4 * shape[1]))
+    return {f"{node_type}/part-{first + start:012d}.parquet": slice(start, stop) for start, stop in pieces}
+
+
+def _write_parts(values: np.ndarray, ids: pa.Array, folder: Folder, files: dict[str, slice], about: Any) -> None:
+    import pyarrow.parquet as pq
+
+    def write(name: str) -> None:
+        table = embedding_table(ids[files[name]], values[files[name]])
+        table = table.replace_schema_metadata({f"sage.{key}": str(value) for key, value in about.items()})
+        with folder.writing(name, mirrored=False) as path:
+            pq.write_table(table, path, compression="none", use_dictionary=False, write_statistics=["id"])
+
+    parallel_map(write, files)
+
+
 def write_embeddings(
     vectors: dict[str, tuple[pa.Array, np.ndarray]], to: str | os.PathLike[str], about: dict[str, Any]
 ) -> None:
     """`to/<node type>/part-*.parquet` and `to/_sage.json`. The parts of an earlier export there are replaced."""
-    import pyarrow.parquet as pq
-
-    folder = Folder(to)
+    folder, shares = Folder(to), {}
     earlier = _replaceable(folder, vectors, about)
-    metadata = {f"sage.{key}": str(value) for key, value in about.items()}
-    pieces = {
-        f"{node_type}/part-{number:05d}.parquet": (ids[start:stop], values[start:stop])
-        for node_type, (ids, values) in vectors.items()
-        for number, (start, stop) in enumerate(ranges(len(values), _BYTES_A_FILE // (4 * values.shape[1])))
-    }
+    for name, (ids, values) in vectors.items():
+        held = [(it.start, it.shape) for it in values.pieces] if isinstance(values, Spread) else [(0, values.shape)]
+        shares[name] = [(ids[at : at + shape[0]], folder, _part_files(name, at, shape), about) for at, shape in held]
+    pieces = [file for calls in shares.values() for call in calls for file in call[2]]
     counts = {name: {"count": len(values), "width": values.shape[1]} for name, (_, values) in vectors.items()}
 
     def describe(files: Iterable[str], complete: bool) -> None:
         content = {"format": EXPORT_FORMAT, **about, "complete": complete, "node_types": counts, "files": sorted(files)}
         folder.write_text(_ABOUT, json.dumps(content, indent=1))
 
-    def write(name: str) -> None:
-        with folder.writing(name, mirrored=False) as path:
-            table = embedding_table(*pieces[name]).replace_schema_metadata(metadata)
-            pq.write_table(table, path, compression="none", use_dictionary=False, write_statistics=["id"])
-
     describe({*earlier, *pieces}, complete=False)  # so that an interrupted export can be run again
-    parallel_map(write, list(pieces))
+    for name, (_, values) in vectors.items():
+        if isinstance(values, Spread):
+            values.at_owners(lambda host, piece, *call: _write_parts(host.kept[piece.key], *call), shares[name])
+        else:
+            _write_parts(values, *shares[name][0])
     for name in set(earlier) - set(pieces):
         folder.remove(name)
     describe(pieces, complete=True)

@@ -8,7 +8,9 @@ import numpy as np
 
 from sage.core.errors import StoreError
 from sage.core.files import Folder
+from sage.core.hosts import Host, Hosts
 from sage.core.job import Job
+from sage.core.spread import Piece, Spread, lend
 from sage.inference.states import Chunk, Rows, States
 from sage.store import versions
 from sage.store.graph import StoredGraph
@@ -27,8 +29,16 @@ def open_graph(output: Folder, version: dict[str, Any]) -> StoredGraph:
     return StoredGraph(Segment(output, version["graph"]), job)
 
 
+def _lend_state(host: Host, graph: StoredGraph, segment: Segment, name: str, first: int) -> list[Piece]:
+    spans = [graph.owned(node_type, host) for node_type in graph.ranges]
+    spans = [range(span.start - first, span.stop - first) for span in spans if span.start >= first]
+    held = [(segment.array(f"states/{name}", span), span.start) for span in spans]
+    return [lend(host, f"states/{name}/{start}", values, start) for values, start in held if len(values)]
+
+
 class Published:
-    def __init__(self, location: str | os.PathLike[str]) -> None:
+    def __init__(self, location: str | os.PathLike[str], hosts: Hosts | None = None) -> None:
+        """With `hosts`, the graph and the states lie with them."""
         self.output = Folder(location)
         try:
             live = versions.live_version(self.output)
@@ -37,12 +47,21 @@ class Published:
         if live is None:
             raise StoreError(f"{self.output} has no published model. Name the output of a finished `sage run`.")
         self.version, self.graph = live, open_graph(self.output, live)
+        if hosts and hosts.count > 1:
+            from sage.store.sharded import ShardedGraph
+
+            self.graph = ShardedGraph(self.graph.segment, self.graph.job, hosts)
         self.job, self.segment = self.graph.job, Segment(self.output, live["model"])
         self._states: dict[str, Rows] = {}
 
     def state(self, name: str) -> Rows:
         if name not in self._states:
-            self._states[name] = Rows(self.segment.manifest["states"][name], self.segment.array(f"states/{name}"))
+            first, graph = self.segment.manifest["states"][name], self.graph
+            values: Any = self.segment.array(f"states/{name}") if not graph.sharded else None
+            if graph.sharded:
+                lent = graph.hosts.each(_lend_state, graph, self.segment, name, first)
+                values = Spread(graph.hosts, [piece for pieces in lent for piece in pieces])
+            self._states[name] = Rows(first, values)
         return self._states[name]
 
     @cached_property

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sage.core.adjacency import Adjacency
+from sage.core.adjacency import SLAB, Adjacency
+from sage.core.memory import large
+from sage.core.ragged import offsets_of
 from sage.core.recency import Clock
-from sage.core.threads import parallel_map, parallel_ranges, thread_count
+from sage.core.threads import parallel_ranges, thread_count
 
 NEIGHBOURS = 64  # table entries an item
 MAX_USERS = 256  # users read an item
@@ -46,40 +48,46 @@ def _item_signals(lists: Adjacency, clock: Clock) -> np.ndarray:
     return signals
 
 
-def build_covisits(targets: Adjacency, sources: Adjacency, first_item: int) -> Covisits:
-    """`targets` has a row for each user, naming items from `first_item` on; `sources` a row for each item."""
-    import scipy.sparse
-
+def _sampled_users(targets: Adjacency, users: range, items: range, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct latest items of the first users, who are a fair sample, up to so many edges in all."""
     from sage.kernels import covisits as kernels
 
-    users, items = len(targets), len(sources)
-    user_indptr = np.zeros(users + 1, np.int64)
-    user_items = np.empty(np.minimum(targets.degrees, MAX_HISTORY).sum(), np.int32)
-    last_row = np.full(items, -1, np.int64)
-    kernels.latest_items(targets.indptr, targets.indices, first_item, MAX_HISTORY, last_row, user_indptr, user_items)
-    user_items = user_items[: user_indptr[-1]]
-    by_item = scipy.sparse.csr_array((np.ones(len(user_items), bool), user_items, user_indptr), (users, items)).tocsc()
-    of_users, of_items = (
-        (user_indptr, user_items),
-        (by_item.indptr.astype(np.int64), by_item.indices.astype(np.int32)),
+    ends = offsets_of(
+        np.minimum(targets.degrees_of(range(users.start, min(users.stop, users.start + most))), MAX_HISTORY)
     )
-    del by_item
-    neighbours = np.full((items, NEIGHBOURS), -1, np.int32)
-    similarity, ridge = np.zeros(neighbours.shape, np.float32), np.zeros(neighbours.shape, np.float32)
+    count = max(1, int(np.searchsorted(ends, most, "right")) - 1)
+    indptr, found = np.zeros(count + 1, np.int64), large(ends[count], np.int32)
+    last_row = np.full(len(items), -1, np.int64)
+    for start, stop in targets.row_ranges(SLAB, users.start, users.start + count):
+        has_hub = len(targets.edges_of(range(start, stop))) > 2 * SLAB
+        lists = targets.take(np.arange(start, stop), MAX_HISTORY) if has_hub else targets.rows(start, stop)
+        rule = (start - users.start, items.start, MAX_HISTORY)
+        kernels.latest_items(lists.indptr, lists.indices, *rule, last_row, indptr, found)
+    return indptr, found[: indptr[-1]]
+
+
+def build_covisits(targets: Adjacency, sources: Adjacency, users: range, items: range, most_edges: int) -> Covisits:
+    """`targets` lists each user's items, and `sources` each item's users."""
+    from sage.kernels import covisits as kernels
+
+    of_users = _sampled_users(targets, users, items, most_edges)
+    bounds, item_users = np.zeros(len(items) + 2, np.int64), large(len(of_users[1]), np.int32)
+    kernels.transpose(*of_users, bounds, item_users)
+    of_items, sampled = (bounds[:-1], item_users), len(of_users[0]) - 1
+    neighbours, similarity, ridge = (large((len(items), NEIGHBOURS), it) for it in (np.int32, np.float32, np.float32))
+    neighbours.fill(-1)
 
     def fill(start: int, stop: int) -> None:
         part = slice(start, stop)
         kernels.nearest_items(*of_users, *of_items, MAX_USERS, start, neighbours[part], similarity[part])
         kernels.ridge_weights(
-            *of_items, users, MAX_USERS, _RIDGE_PENALTY, _RIDGE_DROPOUT, start, neighbours[part], ridge[part]
+            *of_items, sampled, MAX_USERS, _RIDGE_PENALTY, _RIDGE_DROPOUT, start, neighbours[part], ridge[part]
         )
 
-    parallel_ranges(fill, items, 1 + items // (8 * thread_count()))
-    clock = Clock.of(sources)
-    signals = np.hstack(
-        parallel_map(lambda rows: _item_signals(sources.rows(*rows), clock), sources.row_ranges(1 << 20))
-    )
+    parallel_ranges(fill, len(items), 1 + len(items) // (8 * thread_count()))
+    clock = Clock.of(sources, items)
+    signals = np.hstack(sources.map_rows(lambda lists, _: _item_signals(lists, clock), items))
     signals[5] = np.log(similarity.sum(axis=1) + 0.1)
-    user_scale = np.maximum(np.diff(user_indptr), 1).astype(np.float32) ** -0.5
+    user_scale = np.maximum(np.diff(of_users[0]), 1).astype(np.float32) ** -0.5
     trending = np.argsort(-signals[2], kind="stable")[: TRENDING * clock.runs].astype(np.int32)
     return Covisits(neighbours, similarity, ridge, *of_users, *of_items, user_scale, signals, trending)

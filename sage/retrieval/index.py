@@ -15,7 +15,7 @@ from sage.core.threads import thread_count
 from sage.retrieval.exact import NOTHING, exact_search, in_rank_order
 
 FLAT_UP_TO, UNCOMPRESSED_UP_TO = 100_000, 2_000_000
-TARGET_RECALL, RECALL_AT = 0.99, 20
+TARGET_RECALL, RECALL_AT, TUNING_QUERIES = 0.99, 20, 600
 _BULK = 64
 _RESCORED = 4
 
@@ -49,10 +49,11 @@ def _widened(vectors: np.ndarray, width: int) -> np.ndarray:
     return vectors if vectors.shape[1] == width else np.pad(vectors, ((0, 0), (0, width - vectors.shape[1])))
 
 
-def choose_factory(count: int) -> str:
-    if count <= FLAT_UP_TO:
+def choose_factory(count: int, total: int) -> str:
+    """For a shard of `count` vectors, out of `total`."""
+    if count <= FLAT_UP_TO and total <= UNCOMPRESSED_UP_TO:
         return "Flat"
-    return f"IVF{1 << round(math.log2(count) / 2 + 0.5)},{'Flat' if count <= UNCOMPRESSED_UP_TO else 'SQ8'}"
+    return f"IVF{1 << round(math.log2(count) / 2 + 0.5)},{'Flat' if total <= UNCOMPRESSED_UP_TO else 'SQ8'}"
 
 
 class Index:
@@ -68,7 +69,7 @@ class Index:
         def load() -> Any:
             import faiss
 
-            return faiss.read_index(str(path()))
+            return faiss.read_index(str(path()), faiss.IO_FLAG_MMAP_IFC)
 
         return cls(vectors, about, load)
 
@@ -78,7 +79,6 @@ class Index:
         import faiss
 
         faiss.omp_set_num_threads(thread_count())
-        factory = choose_factory(len(vectors)) if factory == "auto" else factory
         built, random = (
             _create(factory, _padded_width(vectors.shape[1], factory)),
             np.random.default_rng(seed),
@@ -98,7 +98,7 @@ class Index:
             lambda: built,
         )
         knob, most = ("nprobe", inverted.nlist) if inverted else ("efSearch", 4096) if "HNSW" in factory else (None, 1)
-        index._tune(queries[random.choice(len(queries), min(len(queries), 600), replace=False)], knob, most)
+        index._tune(queries, knob, most)
         return index
 
     def _tune(self, queries: np.ndarray, knob: str | None, most: int) -> None:

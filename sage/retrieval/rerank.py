@@ -11,6 +11,7 @@ import numpy as np
 
 from sage.core.adjacency import Adjacency
 from sage.core.ragged import Ragged
+from sage.core.spread import at_hand
 from sage.kernels import rerank as kernels
 from sage.kernels.host import NO_WEIGHTS, gather_dot
 from sage.retrieval.covisits import MAX_HISTORY, MAX_USERS, Covisits
@@ -113,7 +114,8 @@ class Reranker:
         )
         items = graph.item_features.take(candidates, axis=1)
         offsets = np.arange(len(candidates) + 1) * candidates.shape[1]
-        vector = gather_dot(queries, vectors, offsets, np.maximum(candidates, 0).ravel()).reshape(candidates.shape)
+        table, rows = at_hand(vectors, np.maximum(candidates, 0).ravel())
+        vector = gather_dot(queries, table, offsets, rows).reshape(candidates.shape)
         vector = (vector - mean(vector)) * real
         order = np.argsort(np.where(real, -vector, np.inf), axis=1)
         rank = np.empty_like(vector)

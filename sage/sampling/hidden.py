@@ -15,5 +15,8 @@ class Hidden:
         if len(nodes):
             hide_pairs(nodes, np.roll(nodes, len(first)), self.table)
 
+    def __reduce__(self) -> tuple[type, tuple[np.ndarray, np.ndarray]]:
+        return Hidden, (self.first, self.second)
+
 
 NOTHING_HIDDEN = Hidden(np.empty(0, np.int64), np.empty(0, np.int64))

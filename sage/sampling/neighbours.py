@@ -7,10 +7,13 @@ import numpy as np
 
 from sage.core.adjacency import Adjacency
 from sage.core.blocks import Block
+from sage.core.memory import large
 from sage.core.ragged import kept_offsets
 from sage.core.threads import parallel_ranges
 from sage.kernels.neighbours import draw, locate, running_weights
 from sage.sampling.hidden import NOTHING_HIDDEN, Hidden
+from sage.sampling.owners import hop_at_owners
+from sage.store.sharded import ShardedAdjacency
 
 NO_VALUES = np.empty(0, np.float64)
 _EDGES_A_PIECE = 1 << 15
@@ -19,7 +22,7 @@ _EDGES_A_PIECE = 1 << 15
 def cumulative_weights(adjacency: Adjacency) -> np.ndarray:
     if adjacency.weights is None:
         return NO_VALUES
-    cumulative = np.empty(len(adjacency.weights))
+    cumulative = large(len(adjacency.weights), np.float64)
     running_weights(adjacency.indptr, adjacency.weights, cumulative)
     return cumulative
 
@@ -54,6 +57,9 @@ class Neighbours:
         before: np.ndarray | None = None,
     ) -> Block:
         """Up to `fanout` neighbours of each node, none hidden and none later than its `before`."""
+        if isinstance(self.adjacency, ShardedAdjacency):
+            kind = WeightedNeighbours if isinstance(self, WeightedNeighbours) else Neighbours
+            return hop_at_owners(self.adjacency, kind, nodes, fanout, seed, hidden, before)
         lists, cumulative = self.adjacency, self.cumulative
         spans, offsets = np.empty((len(nodes), 2), np.int64), np.empty(len(nodes) + 1, np.int64)
         times = (NO_VALUES, NO_VALUES) if before is None else (lists.times, before)

@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from sage.core.adjacency import Adjacency
+from sage.core.adjacency import SLAB, Adjacency
+from sage.core.memory import large
 from sage.core.ragged import Ragged, distinct, offsets_of, owners_of, spans
 from sage.core.seeds import derive, uniform
-from sage.core.threads import parallel_map
+from sage.core.threads import ranges
 from sage.kernels.neighbours import shuffled
 from sage.sampling.neighbours import Neighbours
 
@@ -26,20 +27,19 @@ class Interactions:
 
     @property
     def edges(self) -> range:
-        return range(self.targets.indptr[self.queries.start], self.targets.indptr[self.queries.stop])
+        return self.targets.edges_of(self.queries)
 
     def popularity(self) -> np.ndarray:
-        return np.diff(self.sources.indptr[self.candidates.start : self.candidates.stop + 1])
+        return self.sources.degrees_of(self.candidates)
 
     def audiences(self) -> np.ndarray:
-        """How many distinct queries have each candidate."""
+        """How many distinct queries have each candidate. Of a hub's, only the latest are checked for repeats."""
 
-        def count(rows: tuple[int, int]) -> np.ndarray:
-            lists = self.sources.rows(*rows)
-            return Ragged.from_pairs(lists.owners, lists.indices, len(lists)).lengths
+        def count(lists: Adjacency, _: int) -> np.ndarray:
+            latest = lists.latest(SLAB)
+            return Ragged.from_pairs(latest.owners, latest.indices, len(lists)).lengths + lists.degrees - latest.degrees
 
-        pieces = self.sources.row_ranges(1 << 20, self.candidates.start, self.candidates.stop)
-        return np.concatenate(parallel_map(count, pieces))
+        return np.concatenate(self.sources.map_rows(count, self.candidates))
 
 
 @dataclass(frozen=True)
@@ -95,12 +95,17 @@ class Traverse:
     def _by_time(self) -> list[np.ndarray]:
         span, times = self.interactions.edges, self.interactions.targets.times
         assert times is not None
-        return np.array_split(np.argsort(times[span.start : span.stop], kind="stable"), self.steps_per_epoch)
+        pairs = large(len(span), np.complex128)  # (time, edge): it sorts in place, so it can be mapped
+        for start, stop in ranges(len(span), SLAB):
+            pairs.real[start:stop] = times[span.start + start : span.start + stop]
+            pairs.imag[start:stop] = np.arange(start, stop)
+        pairs.sort()
+        return np.array_split(pairs.imag, self.steps_per_epoch)
 
     def _edges(self, step: int) -> tuple[np.ndarray, np.ndarray]:
         span = self.interactions.edges
         if self.temporal:  # a step's edges are close in time, since it sees only what came before them all
-            edges = span.start + self._by_time[epoch_slice(self.steps_per_epoch, 1, step, self.seed)[0]]
+            edges = span.start + self._by_time[epoch_slice(self.steps_per_epoch, 1, step, self.seed)[0]].astype(int)
         else:
             edges = span.start + epoch_slice(len(span), self.batch_size, step, self.seed)
         return np.searchsorted(self.interactions.targets.indptr, edges, "right") - 1, edges
@@ -143,7 +148,7 @@ class Histories(Traverse):
         super().__init__(interactions, batch_size, seed, temporal)
         self._window = Neighbours(interactions.targets, interactions.keys)
         queries = interactions.queries
-        degrees = np.diff(interactions.targets.indptr[queries.start : queries.stop + 1])
+        degrees = interactions.targets.degrees_of(queries)
         # One edge leaves no history to predict it from, so it is seldom worth a place.
         chances = np.sqrt(degrees) * np.where(degrees > 1, 1.0, 0.1)
         self._cumulative = np.cumsum(chances)

@@ -4,15 +4,36 @@ import numpy as np
 
 from sage.core.adjacency import Adjacency
 from sage.core.blocks import Block
+from sage.core.hosts import Host
 from sage.core.job import Walks
 from sage.core.ragged import offsets_of
 from sage.core.threads import parallel_ranges
-from sage.kernels.walks import most_visited, walk
+from sage.kernels import walks as kernels
 from sage.sampling.hidden import NOTHING_HIDDEN, Hidden
-from sage.sampling.neighbours import NO_VALUES, WeightedNeighbours, cumulative_weights
+from sage.sampling.neighbours import NO_VALUES, Neighbours, WeightedNeighbours, cumulative_weights
+from sage.sampling.owners import own_sampler
+from sage.store.sharded import ShardedAdjacency
 
-_VISITS_A_PIECE = 1 << 15
+_VISITS_A_PIECE, _VISITS_A_REQUEST = 1 << 15, 1 << 20
 _WALKERS = 256
+Lists = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def _lists_of(sampler: Neighbours) -> Lists:
+    return sampler.adjacency.indptr, sampler.adjacency.indices, sampler.cumulative
+
+
+def _step_here(
+    host: Host, key: str, nodes: np.ndarray, streams: np.ndarray, before: np.ndarray | None, hidden: Hidden, step: int
+) -> np.ndarray:
+    """The node that each walker reaches, or -1."""
+    sampler, state = own_sampler(host, key, WeightedNeighbours), np.empty((5, len(nodes)), np.int64)
+    state[kernels.AT], state[kernels.STREAM], state[kernels.ORIGIN] = nodes, streams, np.arange(len(nodes))
+    times, before = (NO_VALUES, NO_VALUES) if before is None else (sampler.adjacency.times, before)
+    kernels.choose_edges(_lists_of(sampler), times, hidden.table, before, step, len(nodes), state)
+    reached, moved = np.full(len(nodes), -1, sampler.adjacency.indices.dtype), state[kernels.EDGE] >= 0
+    reached[moved] = sampler.adjacency.indices[state[kernels.EDGE, moved]]
+    return reached
 
 
 class WalkNeighbours(WeightedNeighbours):
@@ -30,26 +51,44 @@ class WalkNeighbours(WeightedNeighbours):
         hidden: Hidden = NOTHING_HIDDEN,
         before: np.ndarray | None = None,
     ) -> Block:
-        return self._top(self._graph, nodes, nodes, self.keys[nodes], fanout, seed, hidden, before)
+        return self._top(None, nodes, self.keys[nodes], fanout, seed, hidden, before)
 
     def hop_from(self, lists: Adjacency, nodes: np.ndarray, keys: np.ndarray, fanout: int, seed: int) -> Block:
         """As `hop`, for nodes that have these lists in place of stored ones."""
-        first_step = (
-            lists.indptr,
-            lists.indices.astype(self.adjacency.indices.dtype),
-            cumulative_weights(lists),
-        )
-        rows = np.arange(len(nodes), dtype=nodes.dtype)
-        return self._top(first_step, rows, nodes, keys, fanout, seed, NOTHING_HIDDEN, None)
+        indices = lists.indices.astype(self.adjacency.indices.dtype, copy=False)
+        first_step = (lists.indptr, indices, cumulative_weights(lists))
+        return self._top(first_step, nodes, keys, fanout, seed, NOTHING_HIDDEN, None)
 
-    @property
-    def _graph(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self.adjacency.indptr, self.adjacency.indices, self.cumulative
+    def _walk_at_owners(
+        self,
+        first_step: Lists | None,
+        first_rows: np.ndarray,
+        keys: np.ndarray,
+        before: np.ndarray,
+        hidden: Hidden,
+        seed: int,
+        visits: np.ndarray,
+    ) -> None:
+        """As the kernel `walk`, with each step chosen by the owners of the nodes that the walkers are at."""
+        lists, state = self.adjacency, np.empty((5, visits[..., 0].size), np.int64)
+        assert isinstance(lists, ShardedAdjacency)
+        alive = kernels.start_walks(first_rows, keys, 0, *visits.shape, seed, state)
+        rule = ((self.counted.start, self.counted.stop), float(self.walks.restart))
+        for step in range(2 * self.walks.length):
+            if first_step and not step:
+                kernels.choose_edges(first_step, NO_VALUES, hidden.table, before, step, alive, state)
+                reached = first_step[1]
+            else:
+                reached, walkers = np.empty(alive, lists.indices.dtype), state[:, :alive]
+                by_walker = [walkers[kernels.STREAM], before[walkers[kernels.ORIGIN]] if len(before) else None]
+                for at, found in lists.at_owners(_step_here, walkers[kernels.AT], by_walker, hidden, step):
+                    reached[at] = found
+                walkers[kernels.EDGE] = np.where(reached < 0, -1, np.arange(alive))
+            alive = kernels.follow_edges(reached, lists.indptr, *rule, step, alive, visits, state)
 
     def _top(
         self,
-        first_step: tuple[np.ndarray, np.ndarray, np.ndarray],
-        first_rows: np.ndarray,
+        first_step: Lists | None,
         nodes: np.ndarray,
         keys: np.ndarray,
         fanout: int,
@@ -57,21 +96,27 @@ class WalkNeighbours(WeightedNeighbours):
         hidden: Hidden,
         before: np.ndarray | None,
     ) -> Block:
-        walks, graph, kind = self.walks, self._graph, self.adjacency.indices.dtype
-        most = walks.count * walks.length
+        walks, kind, sharded = self.walks, self.adjacency.indices.dtype, isinstance(self.adjacency, ShardedAdjacency)
+        most, graph = walks.count * walks.length, None if sharded else _lists_of(self)
         shape = (len(nodes), min(fanout, most))
         top, counts = np.empty(shape, kind), np.empty(shape, np.float32)
         times = NO_VALUES if before is None else self.adjacency.times
+        first_rows = np.arange(len(nodes), dtype=nodes.dtype) if first_step else nodes
         rule = ((self.counted.start, self.counted.stop), float(walks.restart), seed)
 
         def fill(start: int, stop: int) -> None:
-            visits = np.full((stop - start, walks.count, walks.length), -1, kind)
+            visits, rows = np.full((stop - start, walks.count, walks.length), -1, kind), first_rows[start:stop]
             origins = (keys[start:stop], NO_VALUES if before is None else before[start:stop])
-            state = np.empty((5, max(_WALKERS, walks.count)), np.int64)
-            walk(graph, first_step, first_rows[start:stop], times, hidden.table, *origins, *rule, visits, state)
+            if sharded:
+                self._walk_at_owners(first_step, rows, *origins, hidden, seed, visits)
+            else:
+                state = np.empty((5, max(_WALKERS, walks.count)), np.int64)
+                kernels.walk(graph, first_step or graph, rows, times, hidden.table, *origins, *rule, visits, state)
             scratch = np.zeros((5, 1 << (4 * most).bit_length()), kind)
-            most_visited(visits.reshape(-1, most), nodes[start:stop], top[start:stop], counts[start:stop], scratch)
+            kernels.most_visited(
+                visits.reshape(-1, most), nodes[start:stop], top[start:stop], counts[start:stop], scratch
+            )
 
-        parallel_ranges(fill, len(nodes), max(1, _VISITS_A_PIECE // most))
+        parallel_ranges(fill, len(nodes), max(1, (_VISITS_A_REQUEST if sharded else _VISITS_A_PIECE) // most))
         found = top >= 0
         return Block(nodes, None, offsets_of(np.count_nonzero(found, axis=1)), top[found], weights=counts[found])

@@ -1,4 +1,4 @@
-"""Mapped arrays on a local disk, derived from the store and rebuilt when missing or cut short."""
+"""Mapped arrays on a local disk, derived from the store and rebuilt when missing or changed."""
 
 import json
 import os
@@ -40,19 +40,24 @@ class EntryWriter:
             writer.write_table(table.combine_chunks())
 
     def finish(self) -> None:
-        sizes = {path.name: path.stat().st_size for path in self.folder.iterdir()}
-        (self.folder / _INDEX).write_text(json.dumps({"arrays": self._arrays, "sizes": sizes}))
+        files = {path.name: _state(path) for path in self.folder.iterdir()}
+        (self.folder / _INDEX).write_text(json.dumps({"arrays": self._arrays, "files": files}))
+
+
+def _state(path: Path) -> list[int]:
+    state = path.stat()
+    return [state.st_size, state.st_mtime_ns]
 
 
 def _open_entry(folder: Path) -> dict[str, Any] | None:
     try:
         index = json.loads((folder / _INDEX).read_text())
-        if any((folder / name).stat().st_size != size for name, size in index["sizes"].items()):
+        if any(_state(folder / name) != state for name, state in index["files"].items()):
             return None
     except (OSError, ValueError, KeyError, TypeError):
         return None
     entry: dict[str, Any] = {}
-    for name, size in index["sizes"].items():
+    for name, (size, _) in index["files"].items():
         form = index["arrays"].get(name)
         if form is None:
             entry[name] = pa.ipc.open_file(pa.memory_map(str(folder / name))).read_all()
@@ -104,6 +109,13 @@ class Cache:
             try:
                 yield folder
             finally:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def forget(self, prefix: str) -> None:
+        """Free the disk that these entries take. Whoever has them mapped keeps them."""
+        for folder in self.root.glob(f"{prefix}*"):
+            self._open.pop(folder.name, None)
+            with self._locked(folder.name):
                 shutil.rmtree(folder, ignore_errors=True)
 
     def entry(self, name: str, build: Callable[[EntryWriter], None], again: bool = False) -> dict[str, Any]:

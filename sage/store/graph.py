@@ -1,7 +1,7 @@
 """A stored graph, as mapped arrays."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,19 +11,22 @@ from sage.core.adjacency import Adjacency
 from sage.core.errors import JobError, suggest
 from sage.core.features import FeatureRows
 from sage.core.files import fingerprint
+from sage.core.hosts import Host, Hosts
 from sage.core.job import Job
-from sage.core.ragged import offsets_of
+from sage.core.memory import large, require_space
+from sage.core.ragged import distinct
 from sage.core.seeds import pair_keys
-from sage.core.threads import parallel_map, prefetched, thread_count
+from sage.core.threads import prefetched, thread_count
 from sage.store import parts
 from sage.store.cache import EntryWriter
-from sage.store.holdout import TEST, VALID, VIEWS, RandomHoldout, TimeHoldout
-from sage.store.layout import Layout
+from sage.store.holdout import TEST, VALID, VIEWS, Holdout, RandomHoldout, TimeHoldout
+from sage.store.layout import WHOLE, Layout, Run, overlap, partition_runs
+from sage.store.lists import edge_columns, read_lists
 from sage.store.segments import Segment
-from sage.tables.ids import IdIndex
+from sage.tables.ids import IdIndex, joined_ids
 
 _EDGES_A_PIECE = 1 << 19
-_TIMES_FOR_CUTOFFS = 1 << 24
+_TIMES_FOR_CUTOFFS = 1 << 23
 
 
 def has_features(about: dict[str, Any]) -> bool:
@@ -35,18 +38,32 @@ class StoredGraph:
     """Nodes are numbered through all types; `ranges` says which numbers each type has.
 
     A view is the graph up to a part of the job's split: `train`, `valid` (with train) or `all`.
+    A graph with a `share` of the partitions has only their nodes' features and lists: any other list is empty.
     """
 
-    def __init__(self, segment: Segment, job: Job) -> None:
-        self.segment, self.job = segment, job
+    def __init__(self, segment: Segment, job: Job, share: Run = WHOLE) -> None:
+        self.segment, self.job, self.share, self.hosts = segment, job, share, Hosts()
         self.node_types: dict[str, dict[str, Any]] = segment.manifest["node_types"]
         self.relations: dict[str, dict[str, Any]] = segment.manifest["relations"]
         self.layout = Layout({name: about["partition_sizes"] for name, about in self.node_types.items()})
         self.ranges = self.layout.ranges
         self._entry = segment.cache.entry
 
-    def __reduce__(self) -> tuple[type, tuple[Segment, Job]]:
-        return type(self), (self.segment, self.job)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoredGraph, (self.segment, self.job, self.share)
+
+    @property
+    def sharded(self) -> bool:
+        return self.hosts.count > 1
+
+    def share_of(self, host: Host) -> Run:
+        return partition_runs(host.count)[host.number]
+
+    def owned(self, node_type: str, host: Host) -> range:
+        return self.layout.span(node_type, *self.share_of(host))
+
+    def _shared_entry(self, name: str, build: Callable[[EntryWriter], None]) -> dict[str, Any]:
+        return self._entry(name if self.share == WHOLE else f"{name}-{self.share[0]}-{self.share[1]}", build)
 
     @property
     def num_nodes(self) -> int:
@@ -73,18 +90,22 @@ class StoredGraph:
     def text_types(self) -> set[str]:
         return {name for name, about in self.node_types.items() if about["id_type"] == "text"}
 
-    def _node_parts(self, node_type: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
+    def _node_parts(self, node_type: str, columns: list[str] | None = None, share: Run = WHOLE) -> Iterator[pa.Table]:
         for run in self.node_types[self.check_type(node_type)]["node_parts"]:
-            yield parts.read_part(self.segment, parts.part_name(f"nodes/{node_type}", run), columns)
+            if common := overlap(run, share):
+                table = parts.read_part(self.segment, parts.part_name(f"nodes/{node_type}", run), columns)
+                rows = self.layout.span(node_type, *common)
+                yield table.slice(rows.start - self.layout.span(node_type, *run).start, len(rows))
 
     def id_index(self, node_type: str) -> IdIndex:
         def build(writer: EntryWriter) -> None:
-            table = pa.concat_tables(self._node_parts(node_type, [parts.ID]))
-            writer.put_table("ids", table)
-            for name, values in IdIndex.arrays(table.column(0).combine_chunks()).items():
+            ids = joined_ids((table.column(0) for table in self._node_parts(node_type, [parts.ID])), len(nodes))
+            writer.put_table("ids", pa.table([ids], [parts.ID]))
+            for name, values in IdIndex.arrays(ids).items():
                 writer.put(name, values)
 
-        entry = self._entry(f"ids-{self.check_type(node_type)}", build)
+        nodes = self.ranges[self.check_type(node_type)]
+        entry = self._entry(f"ids-{node_type}", build)
         column = entry["ids"].column(0)
         ids = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
         return IdIndex(ids, entry["order"], entry.get("ordered"))
@@ -130,9 +151,10 @@ class StoredGraph:
 
     def features(self, node_type: str) -> FeatureRows:
         def build(writer: EntryWriter) -> None:
-            parts.put_features(writer, map(self.node_transforms(node_type).apply, self._node_parts(node_type)))
+            tables = self._node_parts(node_type, share=self.share)
+            parts.put_features(writer, map(self.node_transforms(node_type).apply, tables))
 
-        return FeatureRows(**self._entry(f"features-nodes-{self.check_type(node_type)}", build))
+        return FeatureRows(**self._shared_entry(f"features-nodes-{self.check_type(node_type)}", build))
 
     def edge_features(self) -> dict[str, FeatureRows]:
         """By relation. An edge's `feature_rows` entry counts through these in order."""
@@ -148,27 +170,7 @@ class StoredGraph:
 
     @cached_property
     def _lists(self) -> Adjacency:
-        return Adjacency(**self._entry("lists", self._read_lists))
-
-    def _read_lists(self, writer: EntryWriter) -> None:
-        from sage.tables.interning import index_type
-
-        files: list[tuple] = [(name, *part) for name, about in self.node_types.items() for part in about["edge_parts"]]
-        first_edges = offsets_of(np.array([size for *_, size in files]))
-        ends = [about[end] for about in self.relations.values() for end in ("source", "target")]
-        far_types = np.array([self.layout.type_number(name) for name in ends])
-
-        def read(number: int) -> None:
-            name, first, stop, _ = files[number]
-            table = parts.read_part(self.segment, parts.part_name(f"edges/{name}", (first, stop)))
-            stored = {key: stored for key, stored in parts.STORED_NAMES.items() if stored in table.column_names}
-            columns = {key: np.asarray(table[column]) for key, column in stored.items()}
-            far = far_types[columns.get("relations", int(name == ends[0]))]
-            columns["indices"] = self.layout.positions(columns["indices"], far).astype(index_type(self.num_nodes))
-            owners = self.layout.positions(np.asarray(table["node"]), self.layout.type_number(name))
-            parts.put_lists(writer, self.layout.span(name, first, stop), int(first_edges[number]), owners, columns)
-
-        parallel_map(read, range(len(files)))
+        return Adjacency(**self._shared_entry("lists", partial(read_lists, self.segment, self.layout, self.share)))
 
     @cached_property
     def fractions(self) -> tuple[float, float]:
@@ -190,45 +192,56 @@ class StoredGraph:
         return fingerprint(self.fractions, self.job.holdout.by, self.job.seed, self.job.predicted)
 
     @cached_property
-    def holdout(self) -> RandomHoldout | TimeHoldout:
+    def holdout(self) -> Holdout:
         valid, test = self.fractions
         if self.job.holdout.by == "random":
             return RandomHoldout(valid, test, self.job.seed, (self.queries, self.candidates))
 
         def build(writer: EntryWriter) -> None:
-            lists = self.targets("all").rows(self.queries.start, self.queries.stop)
-            assert lists.times is not None
-            times = lists.times[:: max(1, len(lists.times) // _TIMES_FOR_CUTOFFS)]
+            lists = self.targets("all")
+            times = lists.spaced("times", self.queries, _TIMES_FOR_CUTOFFS)
             cutoffs = np.quantile(times, [1 - valid - test, 1 - test], method="lower")
             cutoffs[np.array([valid + test, test]) == 0] = np.inf
             writer.put("cutoffs", cutoffs)
-            if not all(edges.time for edges in self.job.edges.values()):
-                owners = lists.owners + self.queries.start
-                held = TimeHoldout(cutoffs).parts(lists, owners, self.keys)
-                for part in (VALID, TEST):
-                    ends = owners[held == part], lists.indices[held == part]
-                    writer.put(f"pairs-{part}", pair_keys(self.keys[ends[0]], self.keys[ends[1]]))
+
+            def held_pairs(part: int, piece: Adjacency, first: int) -> np.ndarray:
+                held = piece.where(lambda slab: TimeHoldout(cutoffs).parts(slab, slab.indices, self.keys) == part)
+                return distinct(pair_keys(self.keys[held.owners + first], self.keys[held.indices]))
+
+            for part in () if all(edges.time for edges in self.job.edges.values()) else (VALID, TEST):
+                found = lists.map_rows(partial(held_pairs, part), self.queries)
+                pairs = np.concatenate(found, out=large(sum(map(len, found)), np.uint64))
+                pairs.sort()
+                writer.put(f"pairs-{part}", pairs)
 
         entry = self._entry(f"cutoffs-{self._split_key}", build)
         return TimeHoldout(entry["cutoffs"], tuple(entry[name] for name in sorted(entry) if name != "cutoffs"))
 
     def _select(self, split: str, codes: list[int] | None) -> Adjacency:
-        lists, split = self._lists, self.view(split)
+        split = self.view(split)
         split = split if self.job.predicts_links else "all"
-        if lists.relations is None or codes == list(range(2 * len(self.relations))):
+        if "relations" not in edge_columns(self.job) or codes == list(range(2 * len(self.relations))):
             codes = None
-        if split == "all" and codes is None:
+        return self.selection(split, codes, self.holdout if split != "all" else None)
+
+    def _selection_key(self, split: str, codes: list[int] | None) -> str:
+        return fingerprint(split, codes, split != "all" and self._split_key)
+
+    def selection(self, split: str, codes: list[int] | None, holdout: Holdout | None) -> Adjacency:
+        """The edges that have these relation codes, and that the holdout puts in this view."""
+        lists = self._lists
+        if holdout is None and codes is None:
             return lists
 
         def select(rows: tuple[int, int]) -> Adjacency:
-            piece = lists.rows(*rows)
-            if codes is not None and piece.relations is not None:
-                piece = piece.filter(np.isin(piece.relations, codes))
-            if holdout:
-                piece = piece.filter(holdout.parts(piece, piece.owners + rows[0], keys) <= VIEWS[split])
-            return piece
+            piece = lists.rows(*rows) if codes is None else lists.rows(*rows).of_relations(codes)
+            if holdout is None:
+                return piece
+            return piece.where(lambda slab: holdout.parts(slab, slab.owners + rows[0], keys) <= VIEWS[split])
 
         def build(writer: EntryWriter) -> None:
+            size = lists.indptr.nbytes + sum(values.nbytes for values in lists.columns().values())
+            require_space(writer.folder, size * (codes is None) * (1 - sum(self.fractions)), "The training graph")
             writer.put("indptr", np.zeros(1, np.int64))
             edges = 0
             for piece in prefetched(select, lists.row_ranges(_EDGES_A_PIECE), thread_count()):
@@ -237,8 +250,17 @@ class StoredGraph:
                     writer.put(name, values)
                 edges += len(piece.indices)
 
-        holdout, keys = self.holdout if split != "all" else None, self.keys
-        return Adjacency(**self._entry(f"view-{fingerprint(split, codes, holdout and self._split_key)}", build))
+        keys = self.keys
+        return Adjacency(**self._shared_entry(f"view-{self._selection_key(split, codes)}", build))
+
+    def derived(self, name: str, split: str, build: Callable[[EntryWriter], None], *settings: Any) -> dict[str, Any]:
+        """Arrays that are worked out from a view once, and kept until the run ends."""
+        return self._entry(
+            f"derived-{name}-{fingerprint(self._selection_key(self.view(split), None), settings)}", build
+        )
+
+    def forget_derived(self) -> None:
+        self.segment.cache.forget("derived-")
 
     def message_codes(self) -> list[int]:
         directed = [about["directed"] for about in self.relations.values()]

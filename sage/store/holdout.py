@@ -38,7 +38,7 @@ class TimeHoldout:
     """One pair of cutoffs for all relations. An untimed edge goes with the predicted pair that it repeats."""
 
     cutoffs: np.ndarray
-    held_pairs: tuple[np.ndarray, ...] = ()
+    held_pairs: tuple[np.ndarray, ...] = ()  # sorted
 
     def parts(self, lists: Adjacency, owners: np.ndarray, keys: np.ndarray) -> np.ndarray:
         assert lists.times is not None
@@ -47,8 +47,12 @@ class TimeHoldout:
             untimed = np.flatnonzero(np.isneginf(lists.times))
             pairs = pair_keys(keys[owners[untimed]], keys[lists.indices[untimed]])
             for part, held in enumerate(self.held_pairs, VALID):
-                parts[untimed[np.isin(pairs, held)]] = part
+                if len(held):
+                    parts[untimed[held[np.searchsorted(held[:-1], pairs)] == pairs]] = part
         return parts
+
+
+Holdout = RandomHoldout | TimeHoldout
 
 
 def _within(positions: np.ndarray, nodes: range) -> np.ndarray:

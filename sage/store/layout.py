@@ -10,15 +10,24 @@ from functools import cached_property
 
 import numpy as np
 
+from sage.core.hosts import Host
+from sage.core.memory import large
 from sage.core.ragged import offsets_of
 
 PARTITION_BITS = 10
 PARTITIONS = 1 << PARTITION_BITS
+Run = tuple[int, int]  # of partitions
+WHOLE = (0, PARTITIONS)
 
 
-def partition_sizes(keys: np.ndarray) -> list[int]:
-    partitions = (keys >> np.uint64(64 - PARTITION_BITS)).astype(np.intp)
-    return list(map(int, np.bincount(partitions, minlength=PARTITIONS)))
+def partitions_of(keys: np.ndarray) -> np.ndarray:
+    return (keys >> np.uint64(64 - PARTITION_BITS)).astype(np.uint16)
+
+
+def stored_indices(sizes: np.ndarray, first: int = 0) -> np.ndarray:
+    """Of every node in partitions of these sizes, from partition `first` on."""
+    rows = np.arange(sizes.sum()) - np.repeat(offsets_of(sizes)[:-1], sizes)
+    return rows * PARTITIONS + np.repeat((first + np.arange(len(sizes))) % PARTITIONS, sizes)
 
 
 @dataclass(frozen=True)
@@ -51,15 +60,31 @@ class Layout:
     def indices(self) -> np.ndarray:
         """The stored index at each position."""
         counts = np.diff(self.starts)
-        rows = np.arange(len(self)) - np.repeat(self.starts[:-1], counts)
-        indices = rows * PARTITIONS + np.repeat(np.arange(len(counts)) % PARTITIONS, counts)
-        return indices.astype(np.int32 if counts.max() * PARTITIONS < 2**31 else np.int64)
+        indices = large(len(self), np.int32 if counts.max() * PARTITIONS < 2**31 else np.int64)
+        for first in range(0, len(counts), 16):
+            indices[self.starts[first] : self.starts[first + 16]] = stored_indices(counts[first : first + 16], first)
+        return indices
 
     def positions(self, indices: np.ndarray, type_numbers: np.ndarray | int) -> np.ndarray:
         return self.starts[type_numbers * PARTITIONS + (indices & (PARTITIONS - 1))] + (indices >> PARTITION_BITS)
 
 
-def partition_runs(files: int) -> list[tuple[int, int]]:
-    """Divide the partitions among so many files."""
+def partition_runs(files: int) -> list[Run]:
+    """Divide the partitions among so many files, or hosts."""
     files = max(1, min(files, PARTITIONS))
     return [(PARTITIONS * number // files, PARTITIONS * (number + 1) // files) for number in range(files)]
+
+
+def overlap(first: Run | list[int], second: Run) -> Run | None:
+    start, stop = max(first[0], second[0]), min(first[1], second[1])
+    return (start, stop) if start < stop else None
+
+
+def file_runs(files: int, hosts: int) -> list[Run]:
+    """At least so many files, none of which two hosts share."""
+    return partition_runs(-(-max(files, 1) // hosts) * hosts)
+
+
+def own_runs(runs: list[Run], host: Host) -> list[Run]:
+    first, stop = partition_runs(host.count)[host.number]
+    return [run for run in runs if first <= run[0] < stop]

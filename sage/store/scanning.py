@@ -1,4 +1,4 @@
-"""The first pass of an ingest: read every table once, number the ids, and spill the rows."""
+"""The first pass of an ingest: a host reads its share of every table once, codes the ids and spills the rows."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -17,22 +17,32 @@ from sage.store.spill import Spill
 from sage.tables.ids import TEXT
 from sage.tables.interning import Interner
 from sage.tables.readers import concat_columns, read_edges, read_nodes
-from sage.tables.sources import Source
+from sage.tables.sources import Families, Source, check_families
 
 Item = TypeVar("Item")
 
 
-class _HasTextIds(Exception):
+class HasTextIds(Exception):
     """Some id of this node type is not an integer, so all must be read as text."""
 
 
 @dataclass
-class ScannedRelation:
-    spills: list[Spill] = field(default_factory=list)
-    features: list[pa.Table] = field(default_factory=list)
-    dropped: Counter[str] = field(default_factory=Counter)
+class Tally:
+    """What was read of one table. Hosts' tallies add up."""
+
     count: int = 0
+    dropped: Counter[str] = field(default_factory=Counter)
     time_range: tuple[float, float] = (np.inf, -np.inf)
+    families: Families = field(default_factory=dict)
+
+    def cover(self, first: float, last: float) -> None:
+        self.time_range = (min(self.time_range[0], first), max(self.time_range[1], last))
+
+    def add(self, other: "Tally") -> None:
+        self.count += other.count
+        self.dropped += other.dropped
+        self.cover(*other.time_range)
+        check_families(self.families, other.families)
 
 
 def _read_ahead(items: Iterator[Item]) -> Iterator[Item]:
@@ -41,50 +51,48 @@ def _read_ahead(items: Iterator[Item]) -> Iterator[Item]:
 
 
 class Scan:
-    def __init__(self, job: Job, folder: Path, text_types: set[str]) -> None:
-        self.job, self._folder, self._text_types = job, folder, text_types
-        self._names = count()
-        self.interners = {name: Interner(name in text_types) for name in job.node_types}
-        self.node_rows = {name: self._scan_nodes(name) for name in job.nodes}
-        self.listed = {name: len(self.interners[name]) for name in job.nodes}
-        self.relations = {name: self._scan_edges(name) for name in job.edges}
-        self._check_time_units()
+    """Codes count this host's ids from 0, by type. Row r of a type's `node_rows` is the node with code r."""
 
-    @classmethod
-    def of(cls, job: Job, folder: Path) -> "Scan":
-        text_types: set[str] = set()
-        while True:
-            try:
-                return cls(job, folder, text_types)
-            except _HasTextIds as found:
-                text_types.add(str(found))
+    def __init__(self, job: Job, folder: Path, text_types: set[str], part: tuple[int, int]) -> None:
+        self.job, self.folder, self._text_types, self._part = job, folder, text_types, part
+        self._names, self._interners = count(), {name: Interner(name in text_types) for name in job.node_types}
+        self.tallies = {f"{group}/{name}": Tally() for group in ("nodes", "edges") for name in getattr(job, group)}
+        self.node_rows = {name: rows for name in job.nodes if (rows := self._scan_nodes(name)) is not None}
+        self.edge_features: dict[str, list[pa.Table]] = {name: [] for name in job.edges}
+        self.spills = {name: list(self._scan_edges(name)) for name in job.edges}
+        self.ids = {name: self._interners.pop(name).ids for name in job.node_types}
 
-    def _path(self) -> Path:
-        return self._folder / f"scan-{len(self._text_types)}-{next(self._names)}"
+    def path(self) -> Path:
+        return self.folder / f"spill-{next(self._names)}"
 
     def _encode(self, node_type: str, ids: pa.Array) -> np.ndarray:
-        if ids.type == TEXT and not self.interners[node_type].as_text:
-            raise _HasTextIds(node_type)
-        return self.interners[node_type].encode(ids)
+        if ids.type == TEXT and not self._interners[node_type].as_text:
+            raise HasTextIds(node_type)
+        return self._interners[node_type].encode(ids)
 
-    def _scan_nodes(self, name: str) -> pa.Table:
-        """The node table on disk; row r is the node with code r."""
-        nodes, tables = self.job.nodes[name], []
-        for rows, ids, columns in _read_ahead(read_nodes(Source(nodes.path), nodes, name in self._text_types)):
-            known = len(self.interners[name])
+    def _mapped(self, table: pa.Table) -> pa.Table:
+        with pa.ipc.new_file(path := str(self.path()), table.schema) as writer:
+            writer.write_table(table)
+        return pa.ipc.open_file(pa.memory_map(path)).read_all()
+
+    def _scan_nodes(self, name: str) -> pa.Table | None:
+        nodes, tally, tables = self.job.nodes[name], self.tallies[f"nodes/{name}"], []
+        source = Source(nodes.path, self._part)
+        for rows, ids, columns in _read_ahead(read_nodes(source, nodes, name in self._text_types)):
             codes = self._encode(name, ids)
-            if (repeats := codes != np.arange(known, known + len(codes))).any():
+            if (repeats := codes != np.arange(tally.count, tally.count + len(codes))).any():
                 raise rows.error(nodes.id, repeats, "the id {} is listed twice. Keep one row for each node.")
-            table, path = pa.table(columns), str(self._path())
-            with pa.ipc.new_file(path, table.schema) as writer:
-                writer.write_table(table)
-            tables.append(pa.ipc.open_file(pa.memory_map(path)).read_all())
-        return concat_columns(tables)
+            tables.append(self._mapped(pa.table(columns)))
+            tally.count += len(codes)
+        tally.families = source.families
+        return concat_columns(tables) if tables else None
 
-    def _scan_edges(self, name: str) -> ScannedRelation:
-        edges, scanned = self.job.edges[name], ScannedRelation()
-        source = Source(edges.path)
-        for rows in _read_ahead(read_edges(source, edges, self._text_types, scanned.dropped)):
+    def _scan_edges(self, name: str) -> Iterator[Spill]:
+        edges, tally = self.job.edges[name], self.tallies[f"edges/{name}"]
+        if edges.features and self._part[0]:  # their rows are ranked all together, on the first host
+            return
+        source = Source(edges.path, (0, 1) if edges.features else self._part)
+        for rows in _read_ahead(read_edges(source, edges, self._text_types, tally.dropped)):
             if not len(rows.sources):
                 continue
             columns = {
@@ -93,26 +101,30 @@ class Scan:
             }
             if rows.times is not None:
                 columns["times"] = rows.times
-                first, last = scanned.time_range
-                scanned.time_range = (min(first, float(rows.times.min())), max(last, float(rows.times.max())))
+                tally.cover(float(rows.times.min()), float(rows.times.max()))
             if rows.weights is not None:
                 columns["weights"] = rows.weights
             if rows.features is not None:
-                columns["feature_rows"] = np.arange(scanned.count, scanned.count + len(rows.sources))
-                scanned.features.append(rows.features)
-            scanned.spills.append(Spill.write(self._path(), columns))
-            scanned.count += len(rows.sources)
-        if not scanned.count and name == self.job.predicted:
-            reasons = "".join(f"; {rows:,} rows {reason}" for reason, rows in scanned.dropped.items())
-            raise DataError(f"{source.place}: relation {name!r} has no edges{reasons}. Check the path and `where`.")
-        return scanned
+                columns["feature_rows"] = np.arange(tally.count, tally.count + len(rows.sources))
+                self.edge_features[name].append(self._mapped(rows.features))
+            tally.count += len(rows.sources)
+            yield Spill.write(self.path(), columns)
+        tally.families = source.families
 
-    def _check_time_units(self) -> None:
-        timed = sorted((scanned.time_range, name) for name, scanned in self.relations.items())
-        timed = [(span, name) for span, name in timed if span[0] <= span[1]]
-        if timed and 0 < 500 * timed[0][0][1] < timed[-1][0][0] > 1e8:
-            (early, first), (late, second) = timed[0], timed[-1]
-            raise DataError(
-                f"Times of {first!r} end at {early[1]:.0f}, but those of {second!r} start at {late[0]:.0f}. "
-                "Give all relations one unit; dates count as Unix seconds."
-            )
+
+def check_relations(job: Job, tallies: dict[str, Tally]) -> None:
+    predicted = tallies[f"edges/{job.predicted}"]
+    if not predicted.count:
+        reasons = "".join(f"; {rows:,} rows {reason}" for reason, rows in predicted.dropped.items())
+        raise DataError(
+            f"{Source(job.edges[job.predicted].path).place}: relation {job.predicted!r} has no edges{reasons}. "
+            "Check the path and `where`."
+        )
+    timed = sorted((tallies[f"edges/{name}"].time_range, name) for name in job.edges)
+    timed = [(span, name) for span, name in timed if span[0] <= span[1]]
+    if timed and 0 < 500 * timed[0][0][1] < timed[-1][0][0] > 1e8:
+        (early, first), (late, second) = timed[0], timed[-1]
+        raise DataError(
+            f"Times of {first!r} end at {early[1]:.0f}, but those of {second!r} start at {late[0]:.0f}. "
+            "Give all relations one unit; dates count as Unix seconds."
+        )

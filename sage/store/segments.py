@@ -1,6 +1,7 @@
 """A segment: an immutable folder of files, complete once its manifest exists."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -10,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from sage.core.errors import StoreError
-from sage.core.files import Folder, checksum, fingerprint
-from sage.store.cache import Cache
+from sage.core.files import Folder, fingerprint, noted_checksum
+from sage.store.cache import Cache, EntryWriter
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-_MOST_BYTES_VERIFIED = 64 << 20
 
 
 def read_manifest(folder: Folder, name: str) -> dict[str, Any]:
@@ -43,6 +43,7 @@ class Segment:
         self.folder = output / name
         self.written: dict[str, str] = {}
         self.about: dict[str, Any] = {}  # what the manifest will say, while the segment is being written
+        self.spread: dict[str, Any] = {}  # arrays that are still on the hosts that wrote them
         roots = [] if output.remote else [output.path("cache")]
         self.cache = Cache([root / name for root in (*roots, output.mirror / "cache")])
 
@@ -62,10 +63,10 @@ class Segment:
         return fingerprint(self.manifest["files"])
 
     @contextmanager
-    def writing(self, name: str) -> Iterator[Path]:
-        with self.folder.writing(name) as path:
+    def writing(self, name: str, mirrored: bool = True) -> Iterator[Path]:
+        with self.folder.writing(name, mirrored) as path:
             yield path
-            self.written[name] = checksum(path)
+            self.written[name] = noted_checksum(path)
 
     def put_array(self, name: str, values: np.ndarray) -> None:
         with self.writing(f"{name}.npy") as path:
@@ -77,16 +78,43 @@ class Segment:
     def described(self, key: str) -> Any:
         return (self.about or self.manifest)[key]
 
-    def fetch(self, name: str, verify: bool = True) -> Path:
-        return self.folder.fetch(name, self.written.get(name) or self.manifest["files"][name], verify)
+    @property
+    def files(self) -> dict[str, str]:
+        return self.written or self.manifest["files"]
 
-    def array(self, name: str) -> np.ndarray:
-        """Mapped, so a large local file's checksum is read only if it does not open."""
-        path = self.fetch(f"{name}.npy", verify=False)
-        if not self.folder.remote and path.stat().st_size <= _MOST_BYTES_VERIFIED:
-            self.fetch(f"{name}.npy")
-        try:
-            return np.asarray(np.load(path, mmap_mode="c"))
-        except (ValueError, EOFError):
-            self.fetch(f"{name}.npy")
-            raise
+    def fetch(self, name: str) -> Path:
+        return self.folder.fetch(name, self.files[name])
+
+    def _mapped(self, file: str) -> np.ndarray:
+        return np.asarray(np.load(self.fetch(file), mmap_mode="c"))
+
+    def _array_parts(self, name: str) -> dict[str, range]:
+        found = {file: re.fullmatch(rf"{re.escape(name)}\.rows-(\d+)-(\d+)\.npy", file) for file in self.files}
+        return {file: range(int(match[1]), int(match[2])) for file, match in sorted(found.items()) if match}
+
+    def array(self, name: str, rows: range | None = None) -> np.ndarray:
+        """Mapped. One that several hosts wrote is joined in the cache, from only the parts that have these rows."""
+        if name in self.spread:
+            return self.spread[name]
+        if f"{name}.npy" in self.files:
+            return self._mapped(f"{name}.npy")[slice(None) if rows is None else slice(rows.start, rows.stop)]
+        parts = self._array_parts(name)
+        length = max(span.stop for span in parts.values())
+        wanted = range(length) if rows is None else range(length)[rows.start : rows.stop]
+        met = {file: span for file, span in parts.items() if span.start < wanted.stop and wanted.start < span.stop}
+        if list(met.values()) == [wanted]:
+            return self._mapped(next(iter(met)))
+
+        def build(writer: EntryWriter) -> None:
+            example = self._mapped(next(iter(met or parts)))
+            writer.put("rows", np.zeros_like(example[: min(1, len(wanted))]), max(len(wanted) - 1, 0))
+            for file, span in met.items():
+                first, stop = max(span.start, wanted.start), min(span.stop, wanted.stop)
+                writer.put("rows", self._mapped(file)[first - span.start : stop - span.start], first - wanted.start)
+
+        key = fingerprint([self.files[file] for file in met], name, wanted.start, wanted.stop)
+        return np.asarray(self.cache.entry(f"joined-{key}", build)["rows"])
+
+
+def array_part(name: str, rows: range) -> str:
+    return f"{name}.rows-{rows.start:012d}-{rows.stop:012d}.npy"

@@ -1,6 +1,12 @@
 """Canonical order for edges, built on NumPy's vectorised sort of packed 64-bit words."""
 
+from collections.abc import Iterator
+
 import numpy as np
+
+from sage.core.memory import large
+
+MOST_SORTED = 1 << 21
 
 
 def _unsigned(key: np.ndarray) -> np.ndarray:
@@ -52,3 +58,31 @@ def sort_edges(owners: np.ndarray, columns: dict[str, np.ndarray]) -> tuple[np.n
     names = sorted(columns, key=["times", "indices", "relations", "weights", "feature_rows"].index)
     order = lexical_order([owners, *(columns[name] for name in names)])
     return owners[order], {name: values[order] for name, values in columns.items()}
+
+
+def grouped(groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows in the order of their groups, which are below `count`, and where each group starts."""
+    from sage.kernels.ids import group_by_shard
+
+    order, bounds = large(len(groups), np.int64), np.zeros(count + 2, np.int64)
+    group_by_shard(groups, bounds, order)
+    return order, bounds[:-1]
+
+
+def sorted_pieces(
+    owners: np.ndarray, columns: dict[str, np.ndarray]
+) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
+    """As `sort_edges`, but many edges, such as a hub's, are first divided into ranges that are sorted in turn."""
+    from sage.kernels.ids import find_buckets
+
+    if len(owners) <= MOST_SORTED:
+        yield sort_edges(owners, columns)
+        return
+    count, times = 2 * len(owners) // MOST_SORTED, columns.get("times", np.empty(0))
+    sample = np.linspace(0, len(owners) - 1, 256 * count).astype(np.int64)
+    sample = sample[lexical_order([key[sample] for key in (owners, times, columns["indices"]) if len(key)])]
+    buckets = large(len(owners), np.uint16)
+    find_buckets(owners, times, columns["indices"], sample[256::256].copy(), buckets)
+    order, bounds = grouped(buckets, count)
+    for rows in np.split(order, bounds[1:-1]):
+        yield sort_edges(owners[rows], {name: values[rows] for name, values in columns.items()})

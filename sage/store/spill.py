@@ -32,11 +32,14 @@ class Spill:
                 file.readinto(values.data)
         return out
 
-    def take(self) -> dict[str, np.ndarray]:
-        """Read everything and free the disk."""
-        columns = self.read_into({name: np.empty(self.rows, dtype) for name, (dtype, _) in self.columns.items()})
-        self.path.unlink()
-        return columns
+    @staticmethod
+    def take(spills: list["Spill"]) -> dict[str, np.ndarray]:
+        """Read everything, end to end, and free the disk."""
+        parts = []
+        for spill in spills:
+            parts.append(spill.read_into({name: np.empty(spill.rows, it) for name, (it, _) in spill.columns.items()}))
+            spill.path.unlink()
+        return parts[0] if len(parts) == 1 else {name: np.concatenate([it[name] for it in parts]) for name in parts[0]}
 
 
 def take_chunked(column: pa.ChunkedArray, rows: np.ndarray) -> pa.Array:

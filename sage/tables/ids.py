@@ -2,13 +2,14 @@
 
 import warnings
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from sage.core.errors import DataError
+from sage.core.memory import Growing, large
 from sage.tables.sources import Rows, is_text
 
 TEXT = pa.large_string()
@@ -21,6 +22,10 @@ def text_buffers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     _, offsets, data = text.buffers()
     bounds = np.frombuffer(offsets, np.int64)[text.offset : text.offset + len(text) + 1]
     return bounds, np.frombuffer(data or b"", np.uint8)
+
+
+def text_array(offsets: np.ndarray, text: np.ndarray) -> pa.Array:
+    return pa.Array.from_buffers(TEXT, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(text)])
 
 
 def hash_text(text: pa.Array) -> np.ndarray:
@@ -105,6 +110,21 @@ def _as_text(value: Any) -> str | None:
     return str(value if whole is None else whole)
 
 
+def joined_ids(columns: Iterable[pa.ChunkedArray], count: int) -> pa.Array:
+    """One array of so many ids, which is mapped from disk if it is large."""
+    numbers, text, at = large(count + 1, np.int64), None, 0
+    for column in columns:
+        ids = column.combine_chunks()
+        if ids.type == TEXT:
+            text, (offsets, values) = text or Growing(np.uint8), text_buffers(ids)
+            numbers[at + 1 : at + 1 + len(ids)] = offsets[1:] - offsets[0] + text.size
+            text.extend(values[offsets[0] : offsets[-1]])
+        else:
+            numbers[at : at + len(ids)] = ids
+        at += len(ids)
+    return pa.array(numbers[:count]) if text is None else text_array(numbers, text.values)
+
+
 class IdIndex:
     """Finds the rows of ids. 7 and '7' find each other; '007' finds only itself."""
 
@@ -121,9 +141,9 @@ class IdIndex:
         if is_text(ids.type):
             import pyarrow.compute as pc
 
-            return {"order": np.asarray(pc.sort_indices(ids)).astype(np.int64)}
+            return {"order": np.asarray(pc.sort_indices(ids)).view(np.int64)}
         order = np.argsort(np.asarray(ids))
-        return {"order": order, "ordered": np.asarray(ids)[order]}
+        return {"order": order, "ordered": np.asarray(ids).take(order, out=large(len(ids), np.int64), mode="clip")}
 
     def find(self, ids: Sequence[Any] | pa.Array) -> np.ndarray:
         """Rows, with -1 for unknown ids."""

@@ -3,9 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
+from sage.core.memory import Growing, large
 from sage.core.seeds import derive, mix
 from sage.kernels.ids import find_collisions, intern
-from sage.tables.ids import TEXT, hash_text, text_buffers
+from sage.tables.ids import TEXT, hash_text, text_array, text_buffers
 
 _PIECE = 1 << 17
 _SMALL_IDS = 1 << 25
@@ -21,24 +22,6 @@ def stable_keys(ids: pa.Array, node_type: str) -> np.ndarray:
     return mix(values.astype(np.uint64) + np.uint64(derive(node_type)))
 
 
-class _Growing:
-    def __init__(self, dtype: type) -> None:
-        self._array: np.ndarray = np.empty(1024, dtype)
-        self.size = 0
-
-    @property
-    def values(self) -> np.ndarray:
-        return self._array[: self.size]
-
-    def extend(self, values: np.ndarray) -> None:
-        if self.size + len(values) > len(self._array):
-            grown = np.empty(2 * (self.size + len(values)), self._array.dtype)
-            grown[: self.size] = self.values
-            self._array = grown
-        self._array[self.size : self.size + len(values)] = values
-        self.size += len(values)
-
-
 class Interner:
     """Codes count up from 0. Text is found by its hash and then compared, so a collision merges nothing."""
 
@@ -47,8 +30,8 @@ class Interner:
         self._table = np.zeros((1024, 2), np.int64)
         self._direct = np.zeros(0 if as_text else _SMALL_IDS, np.int32)  # only the pages in use take memory
         self._hashed = 0
-        self._values = _Growing(np.int64)
-        self._offsets, self._text = _Growing(np.int64), _Growing(np.uint8)
+        self._values = Growing(np.int64)
+        self._offsets, self._text = Growing(np.int64), Growing(np.uint8)
         self._offsets.extend(np.zeros(1, np.int64))
 
     def __len__(self) -> int:
@@ -56,10 +39,7 @@ class Interner:
 
     @property
     def ids(self) -> pa.Array:
-        if not self.as_text:
-            return pa.array(self._values.values)
-        buffers = [None, pa.py_buffer(self._offsets.values), pa.py_buffer(self._text.values)]
-        return pa.Array.from_buffers(TEXT, len(self), buffers)
+        return text_array(self._offsets.values, self._text.values) if self.as_text else pa.array(self._values.values)
 
     def encode(self, ids: pa.Array) -> np.ndarray:
         codes: np.ndarray = np.empty(len(ids), index_type(len(self) + len(ids)))
@@ -88,9 +68,9 @@ class Interner:
         self._direct = self._direct.astype(codes.dtype, copy=False)
         needed = 3 * (self._hashed + len(values)) // 2
         if needed > len(self._table):
-            self._table = np.zeros((1 << needed.bit_length(), 2), np.int64)
+            self._table = large((1 << needed.bit_length(), 2), np.int64)
             self._direct = np.zeros(len(self._direct), codes.dtype)
-            unused = np.empty(len(self), codes.dtype), np.empty(len(self), np.int64)
+            unused = large(len(self), codes.dtype), large(len(self), np.int64)
             intern(self._values.values, self._direct, self._table, 0, *unused)
         fresh = np.empty(len(values), np.int64)
         fresh = fresh[: intern(values, self._direct, self._table, len(self), codes, fresh)]

@@ -25,6 +25,7 @@ BATCH_ROWS = 1 << 20
 _BATCH_BYTES = 32 << 20
 _TABLE_SUFFIX = re.compile(r"\.(parquet|parq|pq|csv|tsv|txt)(\.gz|\.gzip|\.zst|\.snappy)?$", re.IGNORECASE)
 _NOT_DATA = re.compile(r"(readme|licen[sc]e)(\.\w+)?|.*\.(md|ya?ml|crc)", re.IGNORECASE)
+Families = dict[str, tuple[pa.DataType, str]]  # each column's type, and the first file that showed it
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,17 @@ def _family(kind: pa.DataType) -> str:
     return "lists" if is_list(kind) else str(kind)
 
 
+def check_families(known: Families, found: Families) -> None:
+    """Add what some rows' columns hold to what is known of them."""
+    for name, (kind, place) in found.items():
+        first_kind, first = known.setdefault(name, (kind, place))
+        if _family(first_kind) != _family(kind):
+            raise DataError(
+                f"{place}: column {name!r} holds {_family(kind)} ({kind}), but {_family(first_kind)} in {first}. "
+                "Write the files with one schema, or move this one out."
+            )
+
+
 def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
@@ -81,9 +93,11 @@ def match_column(name: str, available: list[str]) -> str | None:
 
 
 class Source:
-    """A path or an in-memory table."""
+    """A path or an in-memory table. With `part`, (n, count), it reads the n-th of so many shares of the rows."""
 
-    def __init__(self, source: str | pa.Table) -> None:
+    def __init__(self, source: str | pa.Table, part: tuple[int, int] = (0, 1)) -> None:
+        self._part = part
+        self.families: Families = {}
         self.table = None if isinstance(source, str) else source
         self.place = redact(source) if isinstance(source, str) else "the table"
         self.files: dict[str, dict[str, Any]] = {}
@@ -141,41 +155,45 @@ class Source:
         return first if len(first.table) else next((rows for rows in batches if len(rows.table)), first)
 
     def read(self, columns: list[str] | None, expected: Sequence[str] = ()) -> Iterator[Rows]:
-        """At least one batch. All files must agree on what each column holds."""
+        """At least one batch, unless this is a part. All files must agree on what each column holds."""
+        number, count = self._part
         if self.table is not None:
-            table = _select(self.table, columns, self.place)
+            table = _select(self.table, columns, self.place)[: None if number == 0 else 0]
             for start in range(0, max(len(table), 1), BATCH_ROWS):
                 yield Rows(table.slice(start, BATCH_ROWS), self.place, start)
             return
-        families: dict[str, tuple[str, str]] = {}
-        blank = True
-        for path in self.files:
-            for rows in self._read_file(path, columns, columns or expected):
+        blank, by_file = True, len(self.files) >= 4 * count
+        for turn, path in enumerate(self.files):
+            # Few files are divided by their row groups, which only Parquet has.
+            groups = self._part if not by_file and count > 1 and self._is_parquet(path) else (0, 1)
+            if groups == (0, 1) and turn % count != number:
+                continue
+            for rows in self._read_file(path, columns, columns or expected, groups):
                 blank = False
-                for column in rows.table.schema:
-                    if column.name in rows.untyped or rows.table[column.name].null_count == len(rows.table):
-                        continue
-                    family, first = families.setdefault(column.name, (_family(column.type), rows.place))
-                    if family != _family(column.type):
-                        raise DataError(
-                            f"{rows.place}: column {column.name!r} holds {_family(column.type)} ({column.type}), "
-                            f"but {family} in {first}. Write the files with one schema, or move this one out."
-                        )
+                typed = [it for it in rows.table.schema if it.name not in rows.untyped]
+                filled = [it for it in typed if rows.table[it.name].null_count < len(rows.table)]
+                check_families(self.families, {it.name: (it.type, rows.place) for it in filled})
                 yield rows
-        if blank:
+        if blank and count == 1:
             raise DataError(f"{self.place}: it is empty, without even a header. Check the path.")
 
-    def _read_file(self, path: str, columns: list[str] | None, expected: Sequence[str]) -> Iterator[Rows]:
+    def _is_parquet(self, path: str) -> bool:
+        suffix = _TABLE_SUFFIX.search(path)
+        return bool(suffix[1].lower().startswith("p") if suffix else self._system.head(path, 4) == b"PAR1")
+
+    def _read_file(
+        self, path: str, columns: list[str] | None, expected: Sequence[str], groups: tuple[int, int]
+    ) -> Iterator[Rows]:
         place = redact(self._system.unstrip_protocol(path)) if self._remote else path
         folders = PurePosixPath(path.removeprefix(self._root)).parts[:-1]
         hive = {key: unquote(value) for key, equals, value in (f.partition("=") for f in folders) if equals}
         import duckdb
 
         try:
-            suffix = _TABLE_SUFFIX.search(path)
-            parquet = suffix[1].lower().startswith("p") if suffix else self._system.head(path, 4) == b"PAR1"
-            first_row = 0
-            for table in self._parquet(path, columns, list(hive)) if parquet else self._csv(path, expected):
+            parquet = self._is_parquet(path)
+            for first_row, table in (
+                self._parquet(path, columns, list(hive), groups) if parquet else self._csv(path, expected)
+            ):
                 if not table.num_columns:
                     continue
                 filler = None if parquet else _filler(table)
@@ -188,7 +206,6 @@ class Source:
                 untyped = {name for name in chosen.column_names if match_column(name, table.column_names) in untyped}
                 rows = Rows(chosen, place, first_row, frozenset(untyped))
                 yield rows.filter(~filler) if filler is not None and filler.any() else rows
-                first_row += len(table)
         except (OSError, UnicodeError, pa.ArrowException, duckdb.Error) as error:
             reason = " ".join(re.split(r"Possible (?:fixes|Solution)|The search space", str(error))[0].split())
             reason = "".join(filter(str.isprintable, redact(reason)[:400]))
@@ -197,18 +214,21 @@ class Source:
                 "one kind of line ending and the same number of fields in every row."
             ) from None
 
-    def _parquet(self, path: str, columns: list[str] | None, hive: list[str]) -> Iterator[pa.Table]:
+    def _parquet(
+        self, path: str, columns: list[str] | None, hive: list[str], part: tuple[int, int]
+    ) -> Iterator[tuple[int, pa.Table]]:
         with pq.ParquetFile(path, filesystem=self._system if self._remote else None, pre_buffer=False) as file:
             names = file.schema_arrow.names
             found = [match_column(name, list(dict.fromkeys([*names, *hive]))) for name in columns or names]
             wanted = [name for name in names if name in found] if all(found) else names
-            if not file.metadata.num_rows:
-                yield file.schema_arrow.empty_table()
+            groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+            first, stop = (len(groups) * number // part[1] for number in (part[0], part[0] + 1))
+            if not any(group.num_rows for group in groups[first:stop]):
+                yield 0, file.schema_arrow.empty_table()
                 return
-            group = file.metadata.row_group(0)
-            rows = _BATCH_BYTES * max(group.num_rows, 1) // max(group.total_byte_size, 1)
-            for batch in file.iter_batches(min(max(rows, 1024), BATCH_ROWS), columns=wanted or names):
-                yield pa.Table.from_batches([batch])
+            rows = _BATCH_BYTES * max(groups[first].num_rows, 1) // max(groups[first].total_byte_size, 1)
+            batches = file.iter_batches(min(max(rows, 1024), BATCH_ROWS), range(first, stop), wanted or names)
+            yield from _numbered(map(pa.table, batches), sum(group.num_rows for group in groups[:first]))
 
     @contextmanager
     def _local(self, path: str) -> Iterator[str]:
@@ -220,9 +240,15 @@ class Source:
             self._system.get_file(path, copy)
             yield copy
 
-    def _csv(self, path: str, expected: Sequence[str]) -> Iterator[pa.Table]:
+    def _csv(self, path: str, expected: Sequence[str]) -> Iterator[tuple[int, pa.Table]]:
         with self._local(path) as local:
-            yield from read_csv(local, expected, BATCH_ROWS)
+            yield from _numbered(read_csv(local, expected, BATCH_ROWS), 0)
+
+
+def _numbered(tables: Iterator[pa.Table], first_row: int) -> Iterator[tuple[int, pa.Table]]:
+    for table in tables:
+        yield first_row, table
+        first_row += len(table)
 
 
 def _filler(table: pa.Table) -> np.ndarray:

@@ -30,6 +30,11 @@ def _dense_column(name: str, feature: Feature) -> str | None:
     return name if feature.kind in ("number", "vector") else None
 
 
+def vector_widths(features: dict[str, Feature], table: pa.Table) -> dict[str, int]:
+    columns = {name: _dense_column(name, it) for name, it in features.items() if it.kind != "number"}
+    return {name: pc.max(pc.list_value_length(table[it])).as_py() or 0 for name, it in columns.items() if it}
+
+
 def _numbers(values: pa.ChunkedArray) -> np.ndarray:
     return np.asarray(values.cast(pa.float64(), safe=False).fill_null(np.nan))
 
@@ -84,17 +89,17 @@ class Transforms:
     fitted: dict[str, np.ndarray]
 
     @classmethod
-    def fit(cls, features: dict[str, Feature], table: pa.Table) -> "Transforms":
-        fitted = {}
+    def fit(cls, features: dict[str, Feature], table: pa.Table, widths: dict[str, int] | None = None) -> "Transforms":
+        """Given the vectors' `widths`, the table may be a sample, and need not have the vectors."""
+        fitted, widths = {}, vector_widths(features, table) if widths is None else widths
         for name, feature in features.items():
-            values = table[_dense_column(name, feature) or name]
             if feature.kind == "number":
-                known = np.sort(_numbers(values.drop_null()))
+                known = np.sort(_numbers(table[name].drop_null()))
                 fitted[f"{name}/scale"] = np.array([known.mean(), known.std() or 1.0] if len(known) else [0.0, 1.0])
             elif _dense_column(name, feature):
-                fitted[f"{name}/width"] = np.array([pc.max(pc.list_value_length(values)).as_py() or 0])
+                fitted[f"{name}/width"] = np.array([widths[name]])
             else:
-                rows, hashes = _terms(values, name, feature)
+                rows, hashes = _terms(table[name], name, feature)
                 terms, codes = np.unique(hashes, return_inverse=True)
                 counts = np.bincount(Ragged.from_pairs(rows, codes, len(table)).values, minlength=len(terms))
                 # A term that one row has cannot say what two rows share.

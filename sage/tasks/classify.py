@@ -16,7 +16,8 @@ from sage.core.errors import DataError
 from sage.core.progress import Reporter
 from sage.core.seeds import derive
 from sage.evaluation.metrics import classification_metrics
-from sage.inference.export import export_states, index_spaces
+from sage.inference.export import export_states
+from sage.inference.indexing import index_spaces
 from sage.inference.learned import Layers, edge_gates
 from sage.inference.states import States
 from sage.inference.sweep import sweep
@@ -139,7 +140,8 @@ class ClassifyNodes(Task):
         return np.concatenate(right).astype(float)
 
     def _layers(self) -> Layers:
-        return Layers(self.graph, self.view, self.network, edge_gates(self.network, self.graph.edge_features()))
+        network = self.network.on_cpu() if self.graph.sharded else self.network
+        return Layers(self.graph, self.view, network, edge_gates(network, self.graph.edge_features()))
 
     def measure(self, part: str, tuning: dict[str, Any], model: Segment | None = None) -> dict[str, Any] | None:
         rows, name = (

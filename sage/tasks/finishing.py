@@ -1,14 +1,16 @@
 """From trained weights to a model segment: tune, measure, export and report."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
+from sage.core.files import Folder
 from sage.core.progress import Reporter
 from sage.evaluation.page import render_html
 from sage.evaluation.report import build_report
 from sage.nn.compute import choose_device, torch_threads
 from sage.store.graph import StoredGraph
-from sage.store.segments import Segment
+from sage.store.segments import Segment, manifest_text, read_manifest
 from sage.tasks.base import Task
 from sage.tasks.fitting import Fitting
 from sage.tasks.registry import task_class
@@ -22,9 +24,21 @@ def _trained(graph: StoredGraph, weights: Segment, view: str) -> Task:
     return task_class(graph.job)(graph, graph.view(view), network)
 
 
+def _remembered(notes: Folder, name: str, work: Callable[[], Any]) -> Any:
+    """So that a run that dies later need not do this again."""
+    if not notes.exists(name):
+        notes.write_text(name, manifest_text({"result": work()}))
+    return read_manifest(notes, name)["result"]
+
+
 def finish(fitting: Fitting, model: Segment, reporter: Reporter) -> None:
     graph, job = fitting.graph, fitting.graph.job
     task, tuning, measured = _trained(graph, fitting.first, "train"), dict[str, Any](), None
+    notes = model.output / f"checkpoints/{model.name.rpartition('/')[2]}"
+
+    def tune() -> dict[str, Any]:
+        with reporter.stage("tune"):
+            return task.tune()
 
     def measure(parts: list[str], exported: Segment | None) -> dict[str, Any] | None:
         """On the first of these parts that is not empty."""
@@ -37,14 +51,16 @@ def finish(fitting: Fitting, model: Segment, reporter: Reporter) -> None:
                     return {"part": part, "model": "published" if exported else "before refit", **figures}
         return None
 
+    model.folder.remove()  # a run that died may have divided the files otherwise
     with torch_threads(1):  # Sage's own threads divide this work
         if job.predicts_links and not job.train.steps and task.can_validate:
-            with reporter.stage("tune"):
-                tuning = task.tune()
+            tuning = _remembered(notes, "tuning.json", tune)
         # The refit has seen the held-out fractions, so only a file can measure it.
         test_is_file = not isinstance(job.holdout.test, float)
         if fitting.refits:
-            measured = None if test_is_file else measure(["test", "valid"], None)
+            if not test_is_file:
+                measured = _remembered(notes, "measured.json", lambda: measure(["test", "valid"], None))
+            graph.forget_derived()
             task = _trained(graph, fitting.final, "all")
         task.export(tuning, model, reporter)
         if test_is_file or not fitting.refits:
@@ -57,3 +73,5 @@ def finish(fitting: Fitting, model: Segment, reporter: Reporter) -> None:
     with model.writing("report.html") as path:
         path.write_text(render_html(report), "utf-8")
     model.finish(model.about)
+    notes.remove()
+    graph.forget_derived()

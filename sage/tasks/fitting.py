@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass
 
+import torch
+
+from sage.core.memory import using_memory
 from sage.core.progress import Reporter
 from sage.core.threads import using_threads
 from sage.nn.compute import choose_device
@@ -10,7 +13,7 @@ from sage.store.graph import StoredGraph
 from sage.store.segments import Segment
 from sage.tasks.base import Task
 from sage.tasks.registry import task_class
-from sage.training.checkpoints import Checkpoints, save_tensors
+from sage.training.checkpoints import Checkpoints, save_weights
 from sage.training.loop import Loop, Plan
 from sage.training.network import Network
 from sage.training.workers import Workers
@@ -43,9 +46,9 @@ class Fitting:
         return self.final.name != self.first.name
 
     def __call__(self, reporter: Reporter) -> None:
-        workers = Workers.current()
-        with using_threads(self.graph.job.train.threads):
-            record = workers.from_first(self.first.manifest["record"] if self.first.complete else None)
+        workers, job = Workers.current(), self.graph.job
+        with using_threads(job.train.threads), using_memory(job.graph.memory, self.first.output.scratch):
+            record = workers.by_first(lambda: self.first.manifest["record"] if self.first.complete else None)
             if record is None:
                 task = self.task("train")
                 record = self._fit(task, first_plan(task), self.first, reporter)
@@ -69,14 +72,14 @@ class Fitting:
 
     def _fit(self, task: Task, plan: Plan, weights: Segment, reporter: Reporter) -> dict:
         checkpoints, network, workers = (
-            Checkpoints(weights, self.graph.layout),
+            Checkpoints(weights, self.graph),
             task.network,
             Workers.current(),
         )
         record = Loop(task.job, task, plan, checkpoints, reporter).run()
         record |= {"per_epoch": task.length()[0], "device": str(network.device), "workers": workers.count}
-        if workers.rank == 0:
-            about = {"id_types": network.id_types, "outputs": network.outputs, "record": record}
-            save_tensors(weights, network.tensors(), self.graph.layout, about)
-            checkpoints.clear()
+        about = {"id_types": network.id_types, "outputs": network.outputs, "record": record}
+        workers.total(torch.zeros(1, device=network.device))  # nobody is still reading a checkpoint
+        workers.by_first(lambda: save_weights(weights, self.graph, network, about))
+        workers.by_first(checkpoints.clear)
         return record

@@ -14,7 +14,8 @@ from sage.evaluation.heldout import HeldOut, held_out
 from sage.evaluation.metrics import K
 from sage.evaluation.ranking import measure_ranking
 from sage.inference.blend import Blend
-from sage.inference.export import export_states, index_spaces
+from sage.inference.export import export_states
+from sage.inference.indexing import index_spaces
 from sage.inference.serving import covisits_of, open_recommender, save_covisits, stored_queries
 from sage.nn.history import HistoryEncoder
 from sage.nn.losses import ranking_loss

@@ -16,7 +16,8 @@ from sage.inference.states import States
 from sage.inference.sweep import stored_chunk, sweep
 from sage.nn.history import HistoryEncoder
 from sage.retrieval.covisits import Covisits
-from sage.retrieval.index import FLAT_UP_TO, Index
+from sage.retrieval.index import FLAT_UP_TO
+from sage.retrieval.merged import exact_index
 from sage.retrieval.recommender import Queries, Recommender
 from sage.retrieval.rerank import Reranker
 from sage.store.graph import StoredGraph, has_features
@@ -24,6 +25,7 @@ from sage.training.network import Network
 
 
 def embedder_of(graph: StoredGraph, view: str, network: Network, tuning: dict[str, Any]) -> Blend | Layers:
+    network = network.on_cpu() if graph.sharded else network
     gates = edge_gates(network, graph.edge_features())
     if not isinstance(network.encoder, HistoryEncoder):
         return Layers(graph, view, network, gates)
@@ -33,7 +35,7 @@ def embedder_of(graph: StoredGraph, view: str, network: Network, tuning: dict[st
 
 
 class Trial:
-    """A network's vectors on one view of the graph, held in memory to be tuned or measured."""
+    """A network's vectors on one view of the graph, held for a while to be tuned or measured."""
 
     def __init__(self, graph: StoredGraph, view: str, network: Network, tuning: dict[str, Any]) -> None:
         self.graph, self.view, self.job = graph, view, graph.job
@@ -50,9 +52,10 @@ class Trial:
     def allowed(self) -> np.ndarray | None:
         """Not the candidates that only held-out edges name: knowing that they will come is a leak."""
         nodes, name = self.graph.candidates, self.job.candidate_type
-        exists = np.diff(self.embedder.lists.indptr[nodes.start : nodes.stop + 1]) > 0
+        exists = self.embedder.lists.degrees_of(nodes) > 0
         if has_features(self.graph.node_types[name]):
-            exists |= self.graph.features(name).present
+            for rows in np.array_split(unlinked := np.flatnonzero(~exists), 1 + len(unlinked) // 10_000):
+                exists[rows] = self.graph.features(name).take(rows).present
         return None if exists.all() else exists
 
     def queries(self, users: np.ndarray) -> Queries:
@@ -66,7 +69,7 @@ class Trial:
         return stored_queries(self.graph, self.view, users, vectors)
 
     def recommender(self, covisits: Covisits | None = None, fitted: dict[str, Any] | None = None) -> Recommender:
-        index = Index(self.states.stored[f"candidate/{self.job.candidate_type}"].values)
+        index = exact_index(self.states.stored[f"candidate/{self.job.candidate_type}"].values)
         reranks = covisits is not None and self.job.task == "recommend"
         return Recommender(index, partial(Reranker, covisits, fitted) if reranks else None, self.job.exclude_seen)  # type: ignore[arg-type]
 

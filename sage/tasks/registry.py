@@ -1,5 +1,7 @@
 """The tasks that a job can name, and the defaults that complete it."""
 
+from typing import Any
+
 from sage.core.errors import JobError
 from sage.core.job import Job
 from sage.core.plugins import load_class
@@ -19,6 +21,13 @@ _COMMON = {
     "samplers": {"traverse": "edges", "neighbours": "weighted", "negatives": "degree"},
     "train": {"weight_decay": 0.0, "warmup": 0.0, "table_learning_rate": 0.1, "hard_negatives": 0},
 }
+_BY_LOSS: dict[str | None, Any] = {"logistic": {"train": {"learning_rate": 0.003, "table_learning_rate": 0.1}}}
+
+
+def _with_defaults(job: Job, *sources: dict[str, Any]) -> Job:
+    for defaults in sources:
+        job = job.model_copy(update={name: getattr(job, name).with_defaults(it) for name, it in defaults.items()})
+    return job
 
 
 def task_class(job: Job) -> type[Task]:
@@ -29,13 +38,8 @@ def task_class(job: Job) -> type[Task]:
 def completed(job: Job) -> Job:
     """The job with every default filled in, and its classes known to load."""
     encoder = encoder_class(job)
-    for defaults in (
-        encoder.defaults.get(job.task, {}),
-        encoder.defaults.get("*", {}),
-        task_class(job).defaults,
-        _COMMON,
-    ):
-        job = job.model_copy(update={name: getattr(job, name).with_defaults(it) for name, it in defaults.items()})
+    job = _with_defaults(job, encoder.defaults.get(job.task, {}), encoder.defaults.get("*", {}))
+    job = _with_defaults(job, _BY_LOSS.get(job.train.loss, {}), task_class(job).defaults, _COMMON)
     for role in SAMPLERS:
         sampler_class(job, role)
     check_factory(job.index, job.model.dim or 0)

@@ -1,72 +1,86 @@
 """Weights and training state on disk: safetensors, with id tables in files by partition."""
 
-import math
+from functools import partial
 from typing import Any
 
-import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from sage.store.graph import StoredGraph
-from sage.store.layout import Layout, partition_runs
 from sage.store.segments import Segment
+from sage.training.id_tables import make_table, save_table, stored_rows
 from sage.training.network import Network
 
-_BYTES_A_FILE = 64 << 20
+_SHARED = "shared.safetensors"
 
 
-def save_tensors(segment: Segment, tensors: dict[str, Tensor], layout: Layout, about: dict[str, Any]) -> None:
-    files: dict[str, dict[str, Tensor]] = {"shared": {}}
-    for name, values in tensors.items():
-        *_, kind, node_type, _ = ["", "", *name.split("/")]
-        if kind != "ids":
-            files["shared"][name] = values
-            continue
-        first = layout.ranges[node_type].start
-        table_bytes = tensors[f"{name.rpartition('/')[0]}/values"].nbytes
-        for run in partition_runs(math.ceil(table_bytes / _BYTES_A_FILE)):
-            span = layout.span(node_type, *run)
-            part = files.setdefault(f"ids/{node_type}/part-{run[0]:04d}-{run[1]:04d}", {})
-            part[name] = values[span.start - first : span.stop - first]
-    for file, content in files.items():
-        with segment.writing(f"{file}.safetensors") as path:
-            save_file({name: values.detach().cpu().clone() for name, values in content.items()}, path)
+def save_weights(
+    segment: Segment, graph: StoredGraph, network: Network, about: dict[str, Any], more: dict[str, Tensor] | None = None
+) -> None:
+    segment.folder.remove()  # a killed run may have left files that divide the partitions otherwise
+    with segment.writing(_SHARED, mirrored=False) as path:
+        save_file({name: it.detach().cpu().clone() for name, it in (network.tensors() | (more or {})).items()}, path)
+    for name in network.id_types:
+        save_table(segment, graph, name, network.tables[f"ids/{name}"])
     segment.finish(about)
 
 
-def load_tensors(segment: Segment) -> dict[str, Tensor]:
-    pieces: dict[str, list[Tensor]] = {}
-    for file in sorted(segment.manifest["files"]):
-        for name, values in load_file(segment.fetch(file)).items():
-            pieces.setdefault(name, []).append(values)
-    return {name: torch.cat(parts) if len(parts) > 1 else parts[0] for name, parts in pieces.items()}
+def restore_weights(segment: Segment, graph: StoredGraph, network: Network) -> dict[str, Tensor]:
+    """Returns the tensors other than id tables."""
+    tensors, width = load_file(segment.fetch(_SHARED)), network.inputs.width
+    network.restore(tensors)
+    for name in network.id_types:
+        network.tables.pop(f"ids/{name}", None)  # so that there are never two
+        network.tables[f"ids/{name}"] = make_table(graph, name, width, partial(stored_rows, segment, width))
+    network.place(network.device)
+    return tensors
 
 
 def load_network(graph: StoredGraph, weights: Segment) -> Network:
     network = Network(graph, weights.manifest["id_types"], weights.manifest["outputs"])
-    network.restore(load_tensors(weights))
+    restore_weights(weights, graph, network)
     return network.eval()
 
 
 class Checkpoints:
-    """The checkpoints on the way to one weights segment. Its name is a hash of the job, so none is stale."""
+    """The checkpoints on the way to one weights segment. Its name is a hash of the job, so none is stale.
 
-    def __init__(self, weights: Segment, layout: Layout) -> None:
-        self._output, self._layout = weights.output, layout
+    A `step` checkpoint is resumed from; a `kept` one has the weights that early stopping may go back to.
+    """
+
+    def __init__(self, weights: Segment, graph: StoredGraph) -> None:
+        self._output, self._graph = weights.output, graph
         self._name = f"checkpoints/{weights.name.rpartition('/')[2]}"
 
-    def _all(self) -> list[Segment]:
-        return [Segment(self._output, f"{self._name}/{step}") for step in (self._output / self._name).names()]
+    def _segment(self, kind: str, step: int) -> Segment:
+        return Segment(self._output, f"{self._name}/{kind}-{step:012d}")
+
+    def _steps(self, kind: str) -> list[int]:
+        return [int(name[len(kind) + 1 :]) for name in (self._output / self._name).names() if name.startswith(kind)]
+
+    def _remove(self, kind: str, *spared: int) -> None:
+        for step in set(self._steps(kind)) - set(spared):
+            self._segment(kind, step).folder.remove("manifest.json")  # first, so that no half of one looks whole
+            self._segment(kind, step).folder.remove()
 
     def latest(self) -> Segment | None:
-        return next((segment for segment in reversed(self._all()) if segment.complete), None)
+        segments = (self._segment("step", step) for step in reversed(self._steps("step")))
+        return next((segment for segment in segments if segment.complete), None)
 
-    def save(self, step: int, tensors: dict[str, Tensor], about: dict[str, Any]) -> None:
-        segment = Segment(self._output, f"{self._name}/step-{step:012d}")
-        save_tensors(segment, tensors, self._layout, about)
-        for older in self._all():
-            if older.name < segment.name:
-                older.folder.remove()
+    def save(self, step: int, network: Network, about: dict[str, Any], more: dict[str, Tensor]) -> None:
+        save_weights(self._segment("step", step), self._graph, network, about, more)
+        self._remove("step", step)
+
+    def keep(self, step: int, network: Network) -> None:
+        save_weights(self._segment("kept", step), self._graph, network, {})
+        latest = self.latest()
+        self._remove("kept", step, latest.manifest["stopping"]["kept_step"] if latest else step)
+
+    def restore(self, segment: Segment, network: Network) -> dict[str, Tensor]:
+        return restore_weights(segment, self._graph, network)
+
+    def go_back(self, step: int, network: Network) -> None:
+        self.restore(self._segment("kept", step), network)
 
     def clear(self) -> None:
         self._output.remove(self._name)

@@ -9,6 +9,7 @@ import torch
 from sage.core.adjacency import Adjacency
 from sage.core.blocks import Block
 from sage.core.features import FeatureRows
+from sage.core.memory import budget
 from sage.core.ragged import kept_offsets, offsets_of, owners_of
 from sage.core.seeds import derive, uniform
 from sage.kernels.host import take_rows
@@ -22,6 +23,7 @@ from sage.store.graph import StoredGraph, has_features
 from sage.training.network import Network, RawRows, Sampled
 
 _ID_DROPOUT = 0.3
+_MOST_CACHED = 0.1
 
 
 def input_group(
@@ -64,6 +66,13 @@ def _device_budget(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] // 3 if device.type == "cuda" else 1 << 62
 
 
+def _most_read(adjacency: Adjacency, nodes: range, count: int) -> np.ndarray:
+    """The rows of the nodes that are most often someone's neighbour, judged by a sample of the edges."""
+    sample = adjacency.spaced("indices", range(len(adjacency)), 1 << 23)
+    reads = np.bincount(sample[(sample >= nodes.start) & (sample < nodes.stop)] - nodes.start, minlength=len(nodes))
+    return np.sort(np.argsort(-reads, kind="stable")[:count])
+
+
 class Feed:
     def __init__(self, graph: StoredGraph, adjacency: Adjacency, network: Network) -> None:
         self.graph, self._network = graph, network
@@ -72,15 +81,28 @@ class Feed:
         self._edge_features = graph.edge_features()
         self._slots: np.ndarray | None = None
         self._device_sampler: Any = None
+        if graph.sharded:
+            self._cache_important(adjacency)
         if network.raw:
             self._place_features(adjacency)
+
+    def _cache_important(self, adjacency: Adjacency) -> None:
+        """As in AliGraph, a trainer keeps a copy of the features that are read most."""
+        for name, features in self._features.items():
+            dense: Any = features.dense
+            if dense.shape[1]:
+                room = min(budget() // (16 * dense.shape[1] * len(self._features)), int(_MOST_CACHED * len(dense)))
+                dense.cache(_most_read(adjacency, self.graph.ranges[name], room))
 
     def _place_features(self, adjacency: Adjacency) -> None:
         """Put on the device what fits: the features or else the hubs', and then the graph."""
         network, dense = self._network, next(iter(self._features.values())).dense
-        room = _device_budget(network.device) // dense[0].nbytes
+        room = _device_budget(network.device) // (4 * dense.shape[1])
+        if self.graph.sharded:
+            network.features = torch.empty(0)
+            return
         if room < len(dense):
-            hubs = np.sort(np.argsort(-np.bincount(adjacency.indices, minlength=len(dense)))[:room])
+            hubs = _most_read(adjacency, range(len(dense)), room)
             self._slots = np.full(len(dense), -1)
             self._slots[hubs] = np.arange(len(hubs))
             dense = dense[hubs]
@@ -94,17 +116,19 @@ class Feed:
 
     @property
     def _reads_table(self) -> bool:
-        return self._network.raw and self._network.encoder.fused and self._slots is None
+        return self._network.raw and self._network.encoder.fused and self._slots is None and not self.graph.sharded
 
     def has_inputs(self, node_type: str) -> bool:
         return node_type in self._features or node_type in self._network.id_types
 
     def _raw_rows(self, nodes: np.ndarray) -> RawRows:
+        dense = next(iter(self._features.values())).dense
+        if self.graph.sharded:
+            return RawRows([nodes[:0], nodes[:0]], [nodes[:0], dense.take(nodes)])
         slots = self._slots[nodes] if self._slots is not None else nodes
         if self._slots is None and self._network.device.type == "cpu":
             slots = np.full(len(nodes), -1)  # gather now, while the last step is still computing
         hits, misses = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
-        dense = next(iter(self._features.values())).dense
         return RawRows([hits, slots[hits]], [misses, take_rows(dense, nodes[misses])])
 
     def inputs(self, nodes: np.ndarray, seed: int | None) -> InputBatch:

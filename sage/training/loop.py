@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any, Protocol
@@ -19,7 +19,9 @@ from sage.core.progress import Reporter
 from sage.core.seeds import derive
 from sage.core.threads import prefetched, thread_count
 from sage.nn.compute import precision, torch_threads
-from sage.training.checkpoints import Checkpoints, load_tensors
+from sage.store.graph import StoredGraph
+from sage.training.checkpoints import Checkpoints
+from sage.training.id_tables import push_gradients
 from sage.training.network import Network
 from sage.training.stopping import Stopping
 from sage.training.workers import Workers
@@ -28,6 +30,7 @@ _CHECKPOINT_SECONDS = 60
 
 
 class Trainable(Protocol):
+    graph: StoredGraph
     network: Network
     metric: str
 
@@ -86,7 +89,6 @@ class Loop:
         self.curve: list[dict[str, float]] = []
         self.losses: list[float] = []
         self.stopping = Stopping(job.train.patience or 1)
-        self.kept: dict[str, Tensor] = {}
 
     def run(self) -> dict[str, Any]:
         """Train, leave the network with the weights to keep, and return the record."""
@@ -111,11 +113,11 @@ class Loop:
                     saved = time.monotonic()
                 self.reporter.advance(plan.label, self.step, plan.stop, note)
                 clock = time.perf_counter()
-        del batches
+        batches.close()
         release_scratch()
         kept_step = self.stopping.kept_step or self.step
         if kept_step != self.step:
-            self.network.restore(self.kept)
+            self.checkpoints.go_back(kept_step, self.network)
         if kept_step != plan.stop:
             self.reporter.say(f"Validation stopped improving: keeping step {kept_step} of {plan.stop}.")
         self.network.eval()
@@ -127,7 +129,7 @@ class Loop:
             "curve": self.curve,
         }
 
-    def _batches(self) -> Iterator[Any]:
+    def _batches(self) -> Generator[Any, None, None]:
         device = self.network.device
         streams = [torch.cuda.Stream(device) for _ in range(min(4, thread_count()))] if device.type == "cuda" else []
 
@@ -139,9 +141,11 @@ class Loop:
                 stream.synchronize()
             return batch
 
-        steps, ahead = range(self.step, self.plan.stop), len(streams) or math.ceil(thread_count() / 4)
+        steps, remote = range(self.step, self.plan.stop), self.task.graph.sharded
+        # Waiting for other hosts takes no core, so batches are then in flight even with one thread.
+        ahead = len(streams) or (thread_count() > 1) * math.ceil(thread_count() / 4) + 2 * remote
         yield from map(prepare, steps[:1])  # alone, since it builds what the others share
-        yield from prefetched(prepare, steps[1:], ahead) if thread_count() > 1 else map(prepare, steps[1:])
+        yield from prefetched(prepare, steps[1:], ahead) if ahead else map(prepare, steps[1:])
 
     def _take_step(self, batch: Any) -> float:
         options, rate = self.job.train, self.plan.rate(self.step)
@@ -159,7 +163,7 @@ class Loop:
         self.optimiser.step()
         self.optimiser.zero_grad()
         for table in self.network.tables.values():
-            self.workers.push_gradients(table, rate * options.table_learning_rate, options.weight_decay or 0.0)
+            push_gradients(table, self.workers, rate * options.table_learning_rate, options.weight_decay or 0.0)
         # Reading the loss waits for the device, so the batch's memory is safe to reuse after it.
         value = float(self.workers.total(loss.detach()))
         if not math.isfinite(value):
@@ -176,26 +180,24 @@ class Loop:
         if not self.plan.validate_every:
             return f"loss {point['loss']:.3f}"
         self.network.eval()
-        scores = self.workers.from_first(self.task.validate() if self.workers.rank == 0 else None)
+        scores = self.workers.by_first(self.task.validate)
         point["valid"] = float(scores.mean())
         if self.stopping.observe(self.step, scores) and self.step < self.plan.stop:
-            self.kept = {name: values.clone() for name, values in self.network.tensors().items()}
+            self.workers.by_first(lambda: self.checkpoints.keep(self.step, self.network))
         return f"loss {point['loss']:.3f}, valid {self.task.metric} {point['valid']:.4f}"
 
     def _save(self) -> None:
-        tensors = self.network.tensors() | {f"kept/{name}": values for name, values in self.kept.items()}
+        tensors: dict[str, Tensor] = {}
         for number, state in self.optimiser.state_dict()["state"].items():
             tensors |= {f"adam/{number}/{name}": values for name, values in state.items()}
         cursor = {name: getattr(self, name) for name in ("step", "seconds", "curve", "losses")}
-        self.checkpoints.save(self.step, tensors, {"cursor": cursor, "stopping": asdict(self.stopping)})
+        self.checkpoints.save(self.step, self.network, {"cursor": cursor, "stopping": asdict(self.stopping)}, tensors)
 
     def _resume(self) -> None:
-        checkpoint = self.checkpoints.latest()
+        checkpoint = self.workers.by_first(self.checkpoints.latest)
         if checkpoint is None:
             return
-        tensors = load_tensors(checkpoint)
-        self.network.restore(tensors)
-        self.kept = {name[5:]: values for name, values in tensors.items() if name.startswith("kept/")}
+        tensors = self.checkpoints.restore(checkpoint, self.network)
         state: dict[int, dict[str, Tensor]] = {}
         for name, values in tensors.items():
             if name.startswith("adam/"):

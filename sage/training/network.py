@@ -1,15 +1,17 @@
 """Everything that is learned: inputs, edge gates and the encoder."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor, nn
 
 from sage.core.blocks import Array, Batch, Block
 from sage.core.errors import JobError
 from sage.core.job import Job
+from sage.core.memory import budget
 from sage.core.seeds import derive, mix
 from sage.nn.encoder import Shape
 from sage.nn.history import HistoryEncoder
@@ -17,6 +19,7 @@ from sage.nn.inputs import InputBatch, Inputs
 from sage.nn.registry import encoder_class
 from sage.nn.tables import RowTable
 from sage.store.graph import StoredGraph, has_features
+from sage.training.id_tables import make_table, random_rows
 
 
 @dataclass(frozen=True)
@@ -42,24 +45,23 @@ def input_width(job: Job) -> int:
     return width
 
 
+def wanted_id_types(job: Job, described: list[str]) -> list[str]:
+    """The node types that get an id table if there is room. Those that are `described` have features."""
+    if isinstance(job.model.ids, list):
+        return list(job.model.ids)
+    chosen = job.node_types if job.model.ids else []
+    if job.predicts_links and job.query_type != job.candidate_type:
+        return [name for name in chosen if name != job.query_type]  # from history, so that new ones are as good as old
+    return [name for name in chosen if job.predicts_links or job.model.ids is True or name not in described]
+
+
 def choose_id_types(graph: StoredGraph) -> tuple[list[str], list[str]]:
     """The node types that get an id table, and those that `auto` leaves out for lack of memory."""
-    job, types = graph.job, graph.node_types
-    dropped: list[str] = []
-    if isinstance(job.model.ids, list):
-        chosen = job.model.ids
-    elif job.model.ids is False:
-        chosen = []
-    else:
-        chosen = list(types)
-        if job.predicts_links and job.query_type != job.candidate_type:
-            chosen.remove(job.query_type)  # embedded from history, so that new ones are as good as old
-        elif not job.predicts_links and job.model.ids == "auto":
-            chosen = [name for name in types if not has_features(types[name])]
-    budget = (job.graph.memory or psutil.virtual_memory().total) / 2
-    # Training holds a table twice: as it is, and as it was at its best.
-    size = {name: 8 * (input_width(job) + 1) * types[name]["count"] for name in chosen}
-    while job.model.ids == "auto" and sum(size[name] for name in chosen) > budget:
+    job, types, dropped = graph.job, graph.node_types, list[str]()
+    chosen = wanted_id_types(job, [name for name in types if has_features(types[name])])
+    room = budget() / 2 * graph.hosts.count
+    size = {name: 4 * (input_width(job) + 1) * types[name]["count"] for name in chosen}
+    while job.model.ids == "auto" and sum(size[name] for name in chosen) > room:
         dropped.append(max(chosen, key=lambda name: (has_features(types[name]), size[name])))
         chosen.remove(dropped[-1])
     if not chosen and not any(map(has_features, types.values())):
@@ -98,9 +100,8 @@ class Network(nn.Module):
     def make_tables(self, graph: StoredGraph) -> None:
         seed, length = derive(graph.job.seed, "tables"), self.encoder.initial_length
         for name in self.id_types:
-            nodes = graph.ranges[name]
-            keys = graph.keys[nodes.start : nodes.stop]
-            self.tables[f"ids/{name}"] = RowTable.random(keys, self.inputs.width, length, seed)
+            make = partial(random_rows, self.inputs.width, length, seed)
+            self.tables[f"ids/{name}"] = make_table(graph, name, self.inputs.width, make)
         owners = {name: (about, self.inputs.width, length) for name, about in graph.node_types.items()}
         owners |= {f"edges/{name}": (about, 1, 0.01) for name, about in graph.relations.items()}
         for name, (about, width, length) in owners.items():
@@ -114,11 +115,18 @@ class Network(nn.Module):
         for table in self.tables.values():
             table.to(device)
 
+    def on_cpu(self) -> "Network":
+        """To be sent to hosts, which may have no GPU, and have their own features."""
+        copy = deepcopy(self, {id(self.features): None})
+        copy.place(torch.device("cpu"))
+        return copy
+
     def tensors(self) -> dict[str, Tensor]:
-        """All weights by name, sharing their memory."""
+        """All weights but the id tables, by name, sharing their memory."""
         found = {f"dense/{name}": values for name, values in self.state_dict().items()}
         for name, table in self.tables.items():
-            found |= {f"{name}/values": table.values, f"{name}/squares": table.squares}
+            if name.startswith("tokens/"):
+                found |= {f"{name}/values": table.values, f"{name}/squares": table.squares}
         return found
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
@@ -129,10 +137,9 @@ class Network(nn.Module):
             problem = " ".join(str(error).split())[:300]
             raise JobError(f"The model's class no longer fits its weights ({problem}). Run the job again.") from None
         for name in tensors:
-            if name.startswith(("ids/", "tokens/")) and name.endswith("/values"):
+            if name.startswith("tokens/") and name.endswith("/values"):
                 table = name.removesuffix("/values")
                 self.tables[table] = RowTable(tensors[name], tensors[f"{table}/squares"])
-                self.tables[table].to(self.device)
 
     def edge_gates(self, rows: InputBatch) -> Tensor:
         """From 0 to 2; 1 for an edge without features."""

@@ -1,0 +1,1 @@
+"""Sizes, placement and estimates of what a job will take."""
