@@ -3,13 +3,18 @@
 import os
 import signal
 import socket
+import threading
+import time
 
+import numpy as np
 import psutil
+import pyarrow.parquet as pq
 import pytest
 
 import sage
 from sage.core.errors import JobError, TrainingError
-from tests.runs import assert_same_weights
+from sage.core.progress import Reporter
+from tests.runs import assert_same_weights, on_disk
 from tests.worlds import shop_job
 
 pytest.importorskip("ray")
@@ -53,3 +58,35 @@ def test_a_dashboard_in_ray_address_points_to_submit(shop, tmp_path, monkeypatch
         monkeypatch.setenv("RAY_ADDRESS", f"http://127.0.0.1:{unused.getsockname()[1]}")
     with pytest.raises(JobError, match="sage submit"):
         sage.run(shop_job(shop, tmp_path, train={"workers": 2}), quiet=True)
+
+
+def test_a_sharded_run_gets_over_a_killed_trainer_and_a_killed_shard(shop, tmp_path, leaves_nothing, monkeypatch):
+    train = {"steps": 60, "negatives": 64, "precision": "fp32", "checkpoint_every": 10}
+    job = shop_job(on_disk(shop, tmp_path), tmp_path / "one", train=train, split={"valid": 0, "test": 0})
+    expected, said = sage.run(job, quiet=True), []
+    victims = {"Training on 2 Ray workers.": "RayTrainWorker", "Stage: export": "SageHost"}
+
+    def kill(title):
+        while title == "RayTrainWorker" and not list(tmp_path.glob("two/checkpoints/*/step-*/manifest.json")):
+            time.sleep(0.01)
+        family = psutil.Process().children(recursive=True)
+        next(it for it in family if it.status() != psutil.STATUS_ZOMBIE and title in it.cmdline()[0]).kill()
+
+    def say(reporter, message):
+        said.append(message)
+        if message in victims:
+            threading.Thread(target=kill, args=[victims.pop(message)], daemon=True).start()
+
+    monkeypatch.setattr(Reporter, "say", say)
+    overrides = {"train.workers": 2, "graph.placement": "sharded"}
+    model = sage.run(job, output=tmp_path / "two", overrides=overrides, quiet=True)
+    assert [it.split(" (")[0][:22] for it in said if "Going on" in it] == [
+        "Ray lost a training wo",
+        "Ray lost the process o",
+    ]
+    assert any(it.startswith("Resuming from the checkpoint") for it in said)
+    assert_same_weights(tmp_path / "one", tmp_path / "two", 2e-3)
+    model.export(tmp_path / "vectors")
+    for name, count in (("user", 300), ("item", 240)):
+        assert sorted(pq.read_table(tmp_path / "vectors" / name)["id"].to_pylist()) == list(range(count))
+    assert np.mean(np.equal(*(it.recommend(all=True)["id"] for it in (model, expected)))) > 0.9

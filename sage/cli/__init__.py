@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from sage.cli import jobs, queries
+from sage.cli import jobs, plan, queries
 from sage.core.errors import SageError
 
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(jobs.run, jobs.submit, queries.recommend, queries.similar),
+    *(jobs.run, jobs.submit, plan.plan, queries.recommend, queries.similar),
     *(queries.export, queries.embed, queries.predict, queries.info),
 ):
     app.command()(command)

@@ -15,7 +15,7 @@ Force = Annotated[bool, Option("--force", help="Publish even a model that loses 
 JobFile = Annotated[list[str] | None, Argument(metavar="[JOB]", help="A job file.", show_default=False)]
 
 
-def _job_and_overrides(
+def job_and_overrides(
     words: list[str] | None, settings: list[str] | None, output: str | None
 ) -> tuple[str | None, dict[str, Any]]:
     """One --set may be followed by several assignments."""
@@ -70,7 +70,7 @@ def run(
     """Ingest, train and publish, from a job file or from --edges."""
     from sage import api
 
-    path, overrides = _job_and_overrides(job, settings, output)
+    path, overrides = job_and_overrides(job, settings, output)
     flags = {
         "edges": edges,
         "source": source,
@@ -92,15 +92,22 @@ def submit(
     settings: Settings = None,
     until: Until = None,
     force: Force = False,
+    detach: Annotated[bool, Option("--detach", help="Print the job's id and return.")] = False,
+    attach: Annotated[str | None, Option(metavar="ID", help="Follow a job that was submitted earlier.")] = None,
 ) -> None:
     """Run a job on a Ray cluster, follow its logs and exit with its status."""
     from sage.api import find_own_modules
+    from sage.cluster.dashboard import Dashboard
     from sage.cluster.jobs import submit_job
     from sage.core.jobfile import job_folder, load_job
 
-    path, overrides = _job_and_overrides(job, settings, output)
-    if path is None:
-        raise JobError("Name the job file to submit.")
-    find_own_modules(job_folder(path))
+    path, overrides = job_and_overrides(job, settings, output)
     flags = [*(["--until", until] if until else []), *(["--force"] if force else [])]
-    raise typer.Exit(submit_job(load_job(path, overrides), flags, address))
+    if attach is not None:
+        if path or overrides or flags or detach or not attach:
+            raise JobError(f"--attach {attach}: give it only a submitted job's id and --address.")
+        raise typer.Exit(Dashboard(address).follow(attach))
+    if path is None:
+        raise JobError("Name the job file to submit, or a submitted job with --attach ID.")
+    find_own_modules(job_folder(path))
+    raise typer.Exit(submit_job(load_job(path, overrides), flags, address, detach))

@@ -5,7 +5,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 from typer import Argument, Option
@@ -65,11 +65,28 @@ def _named_files(words: list[str] | None, flag: str) -> dict[Any, str] | None:
     return named or None
 
 
-def _on_cluster(address: str, command: str, out: str, to: str, *flags: str) -> None:
+def _on_cluster(
+    address: str, command: str, out: str, to: str, options: dict[str, Any], files: dict[str, dict[Any, str] | None]
+) -> NoReturn:
+    """Run the same command there. An option's value is a switch, a word or a list; `files` are `_named_files`."""
+    from sage.api import find_own_modules
     from sage.cluster.jobs import submit_command
+    from sage.cluster.preflight import Paths
     from sage.core.files import absolute
 
-    raise typer.Exit(submit_command([command, absolute(out), "--to", absolute(to), *flags], _load(out).job, address))
+    out, to, tables = absolute(out), absolute(to), {}
+    words = [command, out, f"--to={to}", *(flag for flag, value in options.items() if value is True)]
+    for flag, value in options.items():
+        if value is not None and not isinstance(value, bool):
+            words += [word for one in (value if isinstance(value, list) else [value]) for word in (flag, str(one))]
+    for flag, named in files.items():
+        for name, path in (named or {}).items():
+            words.append(f"{flag}={name}={path}" if name else f"{flag}={path}")
+            tables[f"{flag} {name}" if name else flag] = path
+    find_own_modules()
+    paths = Paths(("--to", to.rpartition("/")[0] if command == "recommend" else to), tables, {"OUT": out})
+    runs_model = command == "embed" or bool(options.get("--history") or files.get("--histories"))
+    raise typer.Exit(submit_command(words, paths, address, runs_model=runs_model))
 
 
 def recommend(
@@ -87,6 +104,7 @@ def recommend(
     no_rerank: NoRerank = False,
     as_json: Json = False,
     to: ToFile = None,
+    address: Address = None,
 ) -> None:
     """Recommend for known users, for histories or for everyone."""
     if sum(map(bool, (ids, history, histories, everyone))) != 1:
@@ -95,8 +113,16 @@ def recommend(
         raise QueryError(
             f"It is not clear what {more[0]!r} belongs to. Put --for, --history or --exclude before each id."
         )
-    model, ids = _load(out), [*ids, *(more or [])] if ids else None
-    given = [[*history, *(more or [])]] if history else _named_files(histories, "--histories")
+    ids, history = ([*some, *(more or [])] if some else None for some in (ids, history))
+    named = _named_files(histories, "--histories")
+    if address:
+        if not to:
+            raise QueryError("With --address the results stay on the cluster's side. Add --to FILE, such as a URL.")
+        whom = {"--for": ids, "--history": history, "--all": everyone}
+        how = {"-k": k, "--where": where, "--exclude": exclude, "--exact": exact, "--no-rerank": no_rerank}
+        files = {"--histories": named, "--only": _named_files([only] if only else None, "--only")}
+        _on_cluster(address, "recommend", out, to, whom | how, files)
+    model, given = _load(out), [history] if history else named
     options: dict[str, Any] = {"where": where, "exclude": exclude, "only": only, "exact": exact}
     _show(model.recommendations(ids, k, histories=given, all=everyone, rerank=not no_rerank, **options), as_json, to)
 
@@ -122,7 +148,7 @@ def similar(
 def export(out: Out, to: ToFolder, space: Space = "similar", address: Address = None) -> None:
     """Write every node's vector to Parquet."""
     if address:
-        _on_cluster(address, "export", out, to, "--space", space)
+        _on_cluster(address, "export", out, to, {"--space": space}, {})
     _load(out).export(to, space)
     print(f"Wrote the {space} vectors to {to}.", file=sys.stderr)
 
@@ -140,12 +166,7 @@ def embed(
     if None in (files["--nodes"] or {}):
         raise QueryError("--nodes takes TYPE=FILE, such as item=new_movies.csv.")
     if address:
-        flags = [
-            f"{flag}={f'{name}=' if name else ''}{path}"
-            for flag, named in files.items()
-            for name, path in (named or {}).items()
-        ]
-        _on_cluster(address, "embed", out, to, "--space", space, *flags)
+        _on_cluster(address, "embed", out, to, {"--space": space}, files)
     tables = _load(out).embed(*files.values(), space=space, to=to)
     counts = ", ".join(f"{len(table):,} {name}" for name, table in tables.items())
     print(f"Wrote {counts or 'no'} vectors to {to}.", file=sys.stderr)

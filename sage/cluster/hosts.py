@@ -36,7 +36,9 @@ class Surroundings:
         warnings.showwarning = lambda message, *_, **__: RemoteReporter(self.queue).say(f"Warning: {message}")
 
 
-class _Actor:
+class SageHost:
+    """Ray's dashboard and the process list show this name."""
+
     def __init__(self, group: str, host: tuple[int, int], surroundings: Surroundings, *limits: Any) -> None:
         global _here
         surroundings.enter()
@@ -84,7 +86,7 @@ class RayHosts(Hosts):
         cls, places: list[tuple[str, int]], surroundings: Surroundings, memory: int | None, output: Folder
     ) -> "RayHosts":
         """One for each (node, threads). They reserve no CPU, since they and the trainers take turns at the cores."""
-        hosts, actor = cls(len(places), uuid4().hex), load_ray().remote(_Actor)
+        hosts, actor = cls(len(places), uuid4().hex), load_ray().remote(SageHost)
         for number, (node, threads) in enumerate(places):
             options = {"name": f"sage-{hosts._group}-{number}", "max_concurrency": _MOST_CALLS_AT_ONCE}
             placed = actor.options(num_cpus=0, enable_task_events=False, **options, **on_node(node))

@@ -216,7 +216,7 @@ class GraphOptions(Section):
     shards: Annotated[int, Field(ge=2, le=1024)] | None = Field(
         default=None, description="Actors that own partitions. Default: one for each host, and at least two."
     )
-    memory: Annotated[ByteSize, Field(ge=1 << 20)] | None = Field(
+    memory: Annotated[ByteSize, Field(ge=1024)] | None = Field(
         default=None,
         description="What a process may hold of the data, such as `2GiB`; the rest is mapped from disk. "
         "Default: half the machine's.",

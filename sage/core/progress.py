@@ -62,6 +62,7 @@ class Reporter:
     def stage(self, name: str) -> Iterator[Stage]:
         """Time a stage and watch its memory. Set `count` and `unit` on it to get a throughput."""
         stage, finished = Stage(name), threading.Event()
+        self.say(f"Stage: {name}")
 
         def watch() -> None:
             process, family, ticks = psutil.Process(), [], 0

@@ -16,12 +16,12 @@ from sage.store.segments import Segment
 if TYPE_CHECKING:
     from sage.retrieval.rerank import Reranker
 
-_MOST_COVISIT_EDGES = 1 << 26
+_MOST_COVISIT_EDGES = 1 << 25
 
 
 def covisit_edges(job: Job) -> int:
     """The most edges that the re-ranker's tables are made from."""
-    return min(_MOST_COVISIT_EDGES, (job.graph.memory or 1 << 62) // 16)
+    return min(_MOST_COVISIT_EDGES, (job.graph.memory or 1 << 62) // 128)
 
 
 def covisits_of(graph: StoredGraph, view: str) -> Covisits:

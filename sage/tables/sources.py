@@ -148,6 +148,24 @@ class Source:
             digest.update(stream.getvalue())
         return digest.hexdigest()
 
+    def row_estimate(self) -> int:
+        """Exact for Parquet. Large CSV files are judged by the lines in the start of the first."""
+        if self.table is not None:
+            return len(self.table)
+        rows, bytes_a_row = 0.0, None
+        for path, details in self.files.items():
+            if self._is_parquet(path):
+                rows += pq.read_metadata(path, filesystem=self._system if self._remote else None).num_rows
+                continue
+            if bytes_a_row is None:
+                with self._system.open(path, cache_type="none") as raw:
+                    codec = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd"}.get(PurePosixPath(path).suffix.lower())
+                    lines = (stream := pa.input_stream(raw, codec)).read(_BATCH_BYTES).count(b"\n")
+                    bytes_a_row = raw.tell() / max(lines - 1, 1)
+                    stream.close()
+            rows += details["size"] / bytes_a_row
+        return round(rows)
+
     def head(self, expected: Sequence[str]) -> Rows:
         """The first batch that has rows, with every column. `expected` names some that it should have."""
         batches = self.read(None, expected)

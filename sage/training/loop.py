@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Generator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
@@ -95,7 +96,7 @@ class Loop:
         self._resume()
         plan, saved, note = self.plan, time.monotonic(), ""
         record_every = plan.validate_every or math.ceil(plan.stop / 20)
-        batches, clock = self._batches(), time.perf_counter()
+        batches, clock, late = self._batches(), time.perf_counter(), deque[float](maxlen=1 + plan.stop // 2)
         with (
             torch_threads(1 if self.network.encoder.threads_itself else thread_count()),
             torch.random.fork_rng([]),
@@ -103,7 +104,8 @@ class Loop:
             while self.step < plan.stop and not self.stopping.done:
                 self.losses.append(self._take_step(next(batches)))
                 self.step += 1
-                self.seconds += time.perf_counter() - clock
+                late.append(time.perf_counter() - clock)
+                self.seconds += late[-1]
                 if self.step % record_every == 0 or self.step == plan.stop:
                     note = self._record()
                 every = self.job.train.checkpoint_every
@@ -126,6 +128,7 @@ class Loop:
             "steps": self.step,
             "kept": kept_step,
             "seconds": self.seconds,
+            "late_step_seconds": sum(late) / max(len(late), 1),
             "curve": self.curve,
         }
 

@@ -1,0 +1,1 @@
+"""Large graphs, clusters and faults: `python -m bench.scale`."""
