@@ -4,8 +4,8 @@
 #     docker run -v "$PWD":/job sage-graph sage run job.yaml
 FROM python:3.11-slim
 
-# KubeRay's health checks call wget.
-RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
+# KubeRay's health checks call wget. Ray's cluster launcher needs ssh and rsync, and boto3 on AWS.
+RUN apt-get update && apt-get install -y --no-install-recommends openssh-client rsync wget && rm -rf /var/lib/apt/lists/*
 
 # For GPUs, name one of PyTorch's CUDA indexes.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
@@ -14,7 +14,7 @@ RUN pip install --no-cache-dir --index-url "$TORCH_INDEX" --no-deps --constraint
 
 COPY pyproject.toml README.md /src/
 COPY sage /src/sage
-RUN pip install --no-cache-dir --constraint /src/constraints.txt '/src[s3]'
+RUN pip install --no-cache-dir --constraint /src/constraints.txt '/src[s3]' boto3
 
 RUN useradd --create-home --uid 1000 sage
 USER sage

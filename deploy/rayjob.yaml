@@ -1,5 +1,5 @@
 # One `sage run` on a Ray cluster that KubeRay makes for it and then removes.
-# This file has not been run: no Kubernetes was at hand.
+# This file has not been run: no Kubernetes was at hand. `authOptions` needs KubeRay 1.6 or later.
 #
 # Push the image of deploy/Dockerfile, put its name and your bucket below, and then:
 #
@@ -36,7 +36,7 @@ spec:
     rayVersion: "2.61.0"
     authOptions: {mode: token}
     headGroupSpec:
-      # The head ingests, exports and indexes, so training stays off it.
+      # The head runs the job's driver, and leaves the work to the others.
       rayStartParams: {num-cpus: "0"}
       template: &pod
         spec:

@@ -51,12 +51,31 @@ def _address(host: int) -> str:
     return f"10.77.0.{10 + host}"
 
 
-def _seaweed() -> Path:
+def seaweed() -> Path:
+    """SeaweedFS's program, installed on first use."""
     prefix = WORK / "seaweedfs"
     if not (prefix / "bin/weed").exists():
         install = ["micromamba", "create", "-qy", "-p", str(prefix), "--override-channels", "-c", "conda-forge"]
         subprocess.run([*install, "seaweedfs"], check=True)
     return prefix / "bin/weed"
+
+
+def s3_arguments(folder: Path, address: str, ports: Sequence[int], keys: dict[str, tuple[str, list[str]]]) -> list[str]:
+    """For `seaweed()`, run in `folder`. S3 is on the first of eight ports; `keys` have a secret and rights."""
+    identities = [
+        {"name": key, "credentials": [{"accessKey": key, "secretKey": secret}], "actions": rights}
+        for key, (secret, rights) in keys.items()
+    ]
+    (folder / "s3.json").write_text(json.dumps({"identities": identities}))
+    # One volume at a time: for more, it holds up writes in its first 15 seconds.
+    (folder / "master.toml").write_text("[master.volume_growth]\ncopy_1 = 1\n")
+    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    return [
+        *("server", "-dir=.", "-ip=127.0.0.1", "-master.telemetry=false", "-master.peers=none"),
+        *("-master.volumeSizeLimitMB=1024", "-volume.max=200", "-volume.minFreeSpace=100MiB"),
+        *("-s3", f"-s3.ip.bind={address}", "-s3.config=s3.json", "-s3.port.iceberg=0"),
+        *(f"-{name}={port}" for name, port in zip(names, ports, strict=True)),
+    ]
 
 
 def _hiding_sage(empty: Path) -> list[Command]:
@@ -143,23 +162,16 @@ class Cluster:
 
     def _start_s3(self) -> None:
         (data := self._folder / "s3").mkdir()
-        keys = {"accessKey": self._common["AWS_ACCESS_KEY_ID"], "secretKey": self._common["AWS_SECRET_ACCESS_KEY"]}
-        identity = {"name": "sage", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
-        (data / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        server = (
-            *("/run/bin/weed", "server", "-dir=/run/s3", "-ip=127.0.0.1", "-master.telemetry=false"),
-            *("-master.volumeSizeLimitMB=1024", "-volume.max=200", "-volume.minFreeSpace=100MiB"),
-            *("-s3", f"-s3.ip.bind={_SWITCH}", "-s3.config=/run/s3/s3.json", "-s3.port.iceberg=0"),
-        )
-        # It puts sockets with fixed names in /tmp, which two clusters must not share.
+        keys = {self._common["AWS_ACCESS_KEY_ID"]: (self._common["AWS_SECRET_ACCESS_KEY"], ["Admin"])}
         self._switch.do(
             ("mount", "-t", "tmpfs", "none", "/run"),
             ("mkdir", "/run/s3", "/run/bin"),
+            ("mount", "--bind", seaweed().parent, "/run/bin"),
             ("mount", "--bind", data, "/run/s3"),
-            ("mount", "--bind", _seaweed().parent, "/run/bin"),
-            ("mount", "-t", "tmpfs", "none", "/tmp"),
+            ("cd", "/run/s3"),
+            ("mount", "-t", "tmpfs", "none", "/tmp"),  # it puts sockets there, which two clusters must not share
         )
-        self._switch.do(server, background=True)
+        self._switch.do(("/run/bin/weed", *s3_arguments(data, _SWITCH, range(8333, 8341), keys)), background=True)
 
     def start_host(self, host: int) -> None:
         """Returns once it has joined. A new head is a new cluster, so kill and start the other hosts after it."""

@@ -4,7 +4,7 @@ import glob
 import json
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
@@ -35,6 +35,14 @@ def _load(out: str) -> "Model":
     from sage.api import load
 
     return load(out)
+
+
+def _in_bulk(out: str, question: "Callable[[Model], Any]") -> Any:
+    from sage.api import find_own_modules
+    from sage.cluster.queries import ask
+
+    find_own_modules()
+    return ask(out, question)
 
 
 def _show(tables: Iterable[Any], as_json: bool, to: str | None) -> None:
@@ -122,9 +130,15 @@ def recommend(
         how = {"-k": k, "--where": where, "--exclude": exclude, "--exact": exact, "--no-rerank": no_rerank}
         files = {"--histories": named, "--only": _named_files([only] if only else None, "--only")}
         _on_cluster(address, "recommend", out, to, whom | how, files)
-    model, given = _load(out), [history] if history else named
     options: dict[str, Any] = {"where": where, "exclude": exclude, "only": only, "exact": exact}
-    _show(model.recommendations(ids, k, histories=given, all=everyone, rerank=not no_rerank, **options), as_json, to)
+    options |= {"histories": [history] if history else named, "all": everyone, "rerank": not no_rerank}
+    if to:
+        from sage.query.output import write_tables
+
+        _in_bulk(out, lambda model: write_tables(model.recommendations(ids, k, **options), to))
+        print(f"Wrote {to}.", file=sys.stderr)
+    else:
+        _show(_load(out).recommendations(ids, k, **options), as_json, None)
 
 
 def similar(
@@ -149,7 +163,7 @@ def export(out: Out, to: ToFolder, space: Space = "similar", address: Address = 
     """Write every node's vector to Parquet."""
     if address:
         _on_cluster(address, "export", out, to, {"--space": space}, {})
-    _load(out).export(to, space)
+    _in_bulk(out, lambda model: model.export(to, space))
     print(f"Wrote the {space} vectors to {to}.", file=sys.stderr)
 
 
@@ -167,8 +181,12 @@ def embed(
         raise QueryError("--nodes takes TYPE=FILE, such as item=new_movies.csv.")
     if address:
         _on_cluster(address, "embed", out, to, {"--space": space}, files)
-    tables = _load(out).embed(*files.values(), space=space, to=to)
-    counts = ", ".join(f"{len(table):,} {name}" for name, table in tables.items())
+
+    def write(model: "Model") -> str:
+        tables = model.embed(*files.values(), space=space, to=to)
+        return ", ".join(f"{len(table):,} {name}" for name, table in tables.items())
+
+    counts = _in_bulk(out, write)
     print(f"Wrote {counts or 'no'} vectors to {to}.", file=sys.stderr)
 
 

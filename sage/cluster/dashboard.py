@@ -18,7 +18,10 @@ _SECONDS_TO_RECONNECT = 60
 
 def _reason(error: Exception) -> str:
     if type(error).__name__ == "AuthenticationError":
-        return "the cluster wants a token, and has not been given the right one. Set RAY_AUTH_TOKEN to the cluster's"
+        return (
+            "the token is missing or not the cluster's. Set RAY_AUTH_TOKEN to it or, for a cluster that has none, "
+            "RAY_AUTH_MODE=disabled"
+        )
     if isinstance(error, OSError):
         return "no Ray dashboard answers there. Check the address, and that the cluster is up"
     return " ".join(redact(str(error)).split())[:200].rstrip(".") + ". Check the address, and RAY_AUTH_TOKEN"

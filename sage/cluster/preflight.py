@@ -22,7 +22,7 @@ from sage.core.job import Job
 # A job is a shell command, and the `python` on the cluster's PATH need not be Ray's. The Ray process that starts the
 # probe's shell imports this module first, as any Python would, and so names its interpreter.
 _SITE_CUSTOMIZE = "import os, sys\nos.environ['SAGE_PYTHON'] = sys.executable\n"
-_CREDENTIALS = re.compile(r"://[^/@\s]+:[^/\s]*@|^https?://.*[?&][\w-]*(sig|token|key|secret|pass|cred)[\w-]*=", re.I)
+_PASSWORD, _SIGNATURE = r"://[^/@:]+:(?!\d+/).*@", r"(?i)^https?://.*[?&][\w-]*(sig|token|key|secret|pass|cred)[\w-]*="
 _SHARE_IT = "Use a URL such as s3://bucket/path, or a disk that every node mounts at that path."
 _OWN_CREDENTIALS = "Check the URL and the cluster's own credentials: yours are not sent."
 
@@ -39,7 +39,7 @@ class Paths:
 
     def __post_init__(self) -> None:
         for place, path in self.named.items():
-            if _CREDENTIALS.search(path):
+            if re.search(_PASSWORD, path) or re.search(_SIGNATURE, path):
                 raise JobError(
                     f"{place}: {redact(path)} has credentials in its URL, and Sage sends none to a cluster. "
                     "Take them out, and give the cluster's nodes their own."
@@ -101,7 +101,7 @@ def _cause(outcome: dict[str, Any], path: str) -> str:
     return " ".join(text.partition(". Check the")[0].split())[:300].rstrip(".")
 
 
-def _check_paths(paths: Paths, nodes: list[Node]) -> None:
+def check_paths(paths: Paths, nodes: list[Node]) -> None:
     for place, path in (paths.tables | paths.models).items():
         way_out = _OWN_CREDENTIALS if is_url(path) else _SHARE_IT
         if failed := [node for node in nodes if "error" in node["paths"][place]]:
@@ -146,7 +146,7 @@ def clear(dashboard: Dashboard, paths: Paths, job: Job | None, runs_model: bool)
             installed |= lacking
             packages = shipping.to_install(needs, installed, nodes[0]["ray"])
             continue
-        _check_paths(paths, nodes)
+        check_paths(paths, nodes)
         if runs_model and job is None:
             job = Job.model_validate(nodes[0]["paths"][next(iter(paths.models))]["found"])
         if shipping.requirements(job, paths.named.values()) == needs:

@@ -24,19 +24,15 @@ ANSWER = "sage-probe: "
 _SECONDS_FOR_A_PATH = 120
 
 
-def requirements_of(distribution: str, extras: set[str]) -> list[Requirement]:
-    """What an installed distribution needs here, with these extras."""
-    listed = map(Requirement, metadata.requires(distribution) or [])
-    return [it for it in listed if not it.marker or any(it.marker.evaluate({"extra": one}) for one in extras | {""})]
-
-
-def _met(need: Requirement) -> bool:
-    try:
-        if not need.specifier.contains(metadata.version(need.name), prereleases=True):
-            return False
-    except metadata.PackageNotFoundError:
+def _met(need: Requirement, extras: set[str]) -> bool:
+    """`extras` are those of the distribution that has this need."""
+    if need.marker and not any(need.marker.evaluate({"extra": extra}) for extra in extras | {""}):
+        return True
+    path = [it for it in sys.path if "thirdparty_files" not in it]  # Ray's own copies are gone until it is imported
+    found = next(iter(metadata.distributions(name=need.name, path=path)), None)
+    if not found or not need.specifier.contains(found.version, prereleases=True):
         return False
-    return not need.extras or all(_met(it) for it in requirements_of(need.name, need.extras) if it.name != need.name)
+    return not need.extras or all(_met(Requirement(it), need.extras) for it in found.requires or [])
 
 
 def _nearest_folder(path: str) -> Path:
@@ -53,7 +49,7 @@ def marking(output: str, name: str) -> Iterator[str | None]:
     except OSError:
         marker = None
     try:
-        yield marker and str(marker)
+        yield str(marker) if marker else None
     finally:
         if marker:
             marker.unlink(missing_ok=True)
@@ -103,13 +99,13 @@ def _attempt(function: Any, *arguments: str) -> dict[str, Any]:
     return dict(outcome) or {"error": f"no answer in {_SECONDS_FOR_A_PATH} seconds"}
 
 
-def _inspect(request: dict[str, Any], node: str) -> dict[str, Any]:
+def inspect_node(request: dict[str, Any], node: str) -> dict[str, Any]:
     needs = map(Requirement, request["requirements"])
     report: dict[str, Any] = {
         "host": socket.gethostname(),
         "python": platform.python_version(),
         "ray": metadata.version("ray"),
-        "lacks": [it.name for it in needs if (not it.marker or it.marker.evaluate()) and not _met(it)],
+        "lacks": [it.name for it in needs if not _met(it, set())],
     }
     if report["lacks"] or sys.version_info < (3, 11):
         return report
@@ -126,7 +122,7 @@ def _survey(request: dict[str, Any]) -> list[dict[str, Any]]:
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     ray.init(logging_level=logging.ERROR, log_to_driver=False)
-    here, task = ray.get_runtime_context().get_node_id(), ray.remote(num_cpus=0)(_inspect)
+    here, task = ray.get_runtime_context().get_node_id(), ray.remote(num_cpus=0)(inspect_node)
     others = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
     with marking(request["output"], f"{request['name']}-driver") as marker:
         request["markers"]["driver"] = marker
@@ -134,10 +130,10 @@ def _survey(request: dict[str, Any]) -> list[dict[str, Any]]:
             task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(request, node)
             for node in others
         ]
-        reports, errors = [_inspect(request, here)], ray.exceptions
+        reports, errors = [inspect_node(request, here)], ray.exceptions
         for answer in asked:
             # A node that has just died will run nothing, so it does not count.
-            with suppress(errors.TaskUnschedulableError, errors.NodeDiedError, errors.WorkerCrashedError):
+            with suppress(errors.TaskUnschedulableError, errors.NodeDiedError):
                 reports.append(ray.get(answer))
     return reports
 

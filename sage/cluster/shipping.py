@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from sage.core.errors import JobError, MissingLibrary
-from sage.core.job import Job
+from sage.core.job import Edges, Job, Nodes
 
 _UPLOAD_LIMIT = 100 << 20
 _SECONDS_TO_INSTALL = 1800
@@ -49,7 +49,7 @@ def requirements(job: Job | None, paths: Iterable[str]) -> list[str]:
             "Sage is not installed here, so its dependencies are unknown. Run `pip install .`."
         ) from None
     extras = {"s3"} if any(path.startswith(("s3://", "s3a://")) for path in paths) else set()
-    tables = [*job.nodes.values(), *job.edges.values()] if job else []
+    tables: list[Nodes | Edges] = [*job.nodes.values(), *job.edges.values()] if job else []
     if any(feature.encoder for table in tables for feature in table.features.values()):
         extras.add("text")
     # Only a user's own layers call DGL, and a cluster should not fetch it for nothing.
