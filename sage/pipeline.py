@@ -103,9 +103,12 @@ class Run:
     def _stages(self, force: bool) -> None:
         graph = self.ingest()
         if self.until != "ingest":
-            fitting = self._train(self._placed(graph))
-            if self.until != "train":
-                self._publish(fitting, self._finish(fitting), force)
+            fitting = self._fitting(self._placed(graph))
+            # The same job, started twice on this machine, waits and then finds its work done.
+            with graph.segment.cache.scratch(f"run-{fitting.first.name.rpartition('/')[2]}"):
+                self._train(fitting)
+                if self.until != "train":
+                    self._publish(fitting, self._finish(fitting), force)
 
     def _placed(self, graph: StoredGraph) -> StoredGraph:
         if not is_sharded(self.job, Sizes.of_graph(graph), self.executor.machine_memories):
@@ -138,7 +141,7 @@ class Run:
                 self.reporter.say(f"{unlisted:,} {name} ids of the edges are not in its table, and have no features.")
         return graph
 
-    def _train(self, graph: StoredGraph) -> "Fitting":
+    def _fitting(self, graph: StoredGraph) -> "Fitting":
         from sage.tasks.fitting import Fitting
         from sage.training.network import choose_id_types
 
@@ -154,18 +157,19 @@ class Run:
         )
         first = Segment(self.output, f"weights/{name}")
         final = Segment(self.output, f"weights/{name}-refit") if any(graph.fractions) else first
-        fitting = Fitting(graph, id_types, first, final)
-        if final.complete:
+        return Fitting(graph, id_types, first, final)
+
+    def _train(self, fitting: "Fitting") -> None:
+        if fitting.final.complete:
             self.reporter.say("Skipping training: the graph and the settings have not changed.")
-            return fitting
+            return
         if not self.output.remote:
-            require_space(
-                self.output.path(), least_disk_to_train(self.job, Sizes.of_graph(graph), id_types), "Training"
-            )
+            size = least_disk_to_train(self.job, Sizes.of_graph(fitting.graph), fitting.id_types)
+            require_space(self.output.path(), size, "Training")
         with self.reporter.stage("train") as stage:
             self.executor.train(fitting)
-            stage.count, stage.unit = sum(it.manifest["record"]["steps"] for it in {first, final}), "steps"
-        return fitting
+            records = [it.manifest["record"] for it in {fitting.first, fitting.final}]
+            stage.count, stage.unit = sum(record["steps"] for record in records), "steps"
 
     def _finish(self, fitting: "Fitting") -> Segment:
         from sage.inference.serving import covisit_edges

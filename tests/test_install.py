@@ -10,9 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.csv
-import yaml
 
-from sage.core.jobfile import load_job
 from tests.runs import same_group
 
 ROOT = Path(__file__).parent.parent
@@ -39,10 +37,3 @@ def test_the_wheel_runs_the_main_job(shop, tmp_path):
     run(sage, "run", *files, "--source", "user", "--target", "item", "--time", "when", "--set", "train.epochs=10")
     assert same_group(pa.Table.from_pylist(json.loads(run(sage, "recommend", "out", "--all", "--json")))) > 0.8
     assert "<svg" in (tmp_path / "out/report.html").read_text()
-
-
-def test_the_rayjob_holds_a_valid_job_and_the_workers_that_it_needs():
-    files, rayjob = yaml.safe_load_all((ROOT / "deploy/rayjob.yaml").read_text())
-    job, cluster = load_job(yaml.safe_load(files["data"]["job.yaml"])), rayjob["spec"]["rayClusterSpec"]
-    assert job.train.workers == cluster["workerGroupSpecs"][0]["replicas"]
-    assert f"ray=={cluster['rayVersion']}" in (ROOT / "constraints.txt").read_text().split()

@@ -149,7 +149,7 @@ def test_a_whole_job_on_s3_resumes_and_answers_on_other_machines(s3, urls, shop,
     assert model.recommend([1, 2], where="year > 2000").equals(expected.recommend([1, 2], where="year > 2000"))
     assert model.recommend(histories=[[1, 7]]).equals(expected.recommend(histories=[[1, 7]]))
     model.export("s3://shop/vectors")
-    assert len(pq.read_table("shop/vectors/item/part-00000.parquet", filesystem=s3)) == 240
+    assert len(pq.read_table("shop/vectors/item", filesystem=s3)) == 240
     assert sage.run(job).version == 1
     assert "Skipping training" in capsys.readouterr().err
 

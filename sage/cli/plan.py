@@ -33,7 +33,7 @@ def _print(found: dict[str, Any]) -> None:
     counts = [f"{count:,} {name} {kind}" for kind in ("nodes", "edges") for name, count in found[kind].items()]
     print(f"About {', '.join(counts)}.")
     print(f"Estimates for {found['hosts']} × {found['cores']} cores like these; memory and disk are one host's.")
-    stages = [*found["stages"], found | {"name": "whole run"}]
+    stages: list[Any] = [*found["stages"], found | {"name": "whole run"}]
     sizes = {key: [readable_size(it[key]) if it[key] else "" for it in stages] for key in ("memory", "disk", "traffic")}
     print_table({"stage": [it["name"] for it in stages], "time": [duration(it["seconds"]) for it in stages], **sizes})
     print(

@@ -35,13 +35,19 @@ def absolute(location: str | os.PathLike[str], base: str = ".") -> str:
 
 def redact(text: str) -> str:
     """Text without the passwords and signed queries that URLs can hold."""
-    text = re.sub(r"(://)[^/@\s]+:[^/\s]*@", r"\1", text)
+    text = re.sub(r"(://)[^/@:\s]+:(?!\d+[/\"'])[^\s\"']*@", r"\1", text)  # AWS's secrets have slashes
     return re.sub(r"(https?://[^\s?'\"]+)\?[^\s'\"]*", r"\1", text)
 
 
 def file_system(location: str) -> tuple[Any, str]:
     import fsspec
 
+    # s3fs would take them for the bucket's name, and repeat them in its error.
+    if location.startswith(("s3://", "s3a://")) and redact(location) != location:
+        raise StoreError(
+            f"{redact(location)}: S3 takes no credentials in a URL. "
+            "Take them out, and set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+        )
     try:
         return fsspec.core.url_to_fs(location)
     except (ImportError, ValueError) as error:
@@ -168,6 +174,13 @@ class Folder:
             found = system.ls(path, detail=False) if system.exists(path) else []
         return sorted(entry.rstrip("/").rsplit("/", 1)[-1] for entry in found)
 
+    def files(self) -> list[str]:
+        """At any depth."""
+        if not self.remote:
+            return [path.relative_to(self.url).as_posix() for path in Path(self.url).rglob("*") if path.is_file()]
+        with self._remote("") as (system, root):
+            return [path.removeprefix(f"{root}/") for path in system.find(root)]
+
     @contextmanager
     def writing(self, name: str, mirrored: bool = True) -> Iterator[Path]:
         """A local path to fill; the file appears whole or not at all. A `mirrored` remote file stays in the cache."""
@@ -218,7 +231,14 @@ class Folder:
         """Write a file only if it does not exist; raises FileExistsError otherwise."""
         if self.remote:
             with self._remote(name) as (system, path):
-                system.pipe_file(path, text.encode(), mode="create")
+                try:
+                    system.pipe_file(path, text.encode(), mode="create")
+                except OSError:
+                    # Servers word a refusal differently, and a retry is refused if the first try got through.
+                    if not system.exists(path):
+                        raise
+                    if system.cat_file(path) != text.encode():
+                        raise FileExistsError(path) from None
             return
         draft = f".{uuid.uuid4().hex}"
         self.write_text(draft, text)

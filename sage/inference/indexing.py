@@ -38,7 +38,7 @@ def _joined(model: Segment, name: str, vectors: np.ndarray, first: int, shards: 
 def _build(model: Segment, name: str, vectors: np.ndarray, first: int, total: int, *rule: Any) -> list[dict[str, Any]]:
     queries, factory, seed = rule
     compressed = "SQ8" in choose_factory(total, total) if factory == "auto" else "Q" in factory
-    most = max(1 << 14, min(_MOST_VECTORS_A_SHARD, budget() // (4 * vectors.shape[1] * (1 if compressed else 4))))
+    most = min(_MOST_VECTORS_A_SHARD, max(1 << 14, budget() // (4 * vectors.shape[1] * (1 if compressed else 4))))
     shards = []
     for start, stop in ranges(len(vectors), math.ceil(len(vectors) / math.ceil(len(vectors) / most))):
         kind = choose_factory(stop - start, total) if factory == "auto" else factory

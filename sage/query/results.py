@@ -12,6 +12,7 @@ import pyarrow as pa
 from sage.core.errors import QueryError
 from sage.query.output import plain
 from sage.store.graph import StoredGraph
+from sage.store.spill import take_chunked
 
 
 def as_ids(given: Any) -> list[Any] | pa.Array:
@@ -124,5 +125,8 @@ class Catalogue:
             self.ids.take(chosen),
             pa.array(scores[query, rank]),
         ]
-        columns += [column.take(chosen) for column in self._kept_arrays]
+        columns += [
+            column.take(chosen) if isinstance(column, pa.Array) else take_chunked(column, rows[query, rank])
+            for column in self._kept_arrays
+        ]
         return pa.Table.from_arrays(columns, names=["query", "rank", "id", "score", *self.kept.column_names])

@@ -22,10 +22,16 @@ def own_sampler(host: Host, key: str, kind: "type[Neighbours]") -> "Neighbours":
 
 
 def _hop_here(
-    host: Host, key: str, nodes: np.ndarray, before: np.ndarray | None, starts: np.ndarray, kind: Any, *rule: Any
+    host: Host,
+    key: str,
+    nodes: np.ndarray,
+    before: np.ndarray | None,
+    starts: np.ndarray,
+    kind: Any,
+    rule: tuple[int, int, Hidden],
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     sampler = own_sampler(host, key, kind)
-    block = sampler.hop(nodes, *(*rule, before))
+    block = sampler.hop(nodes, *rule, before)
     counts = np.diff(block.offsets)
     block.edges[:] += np.repeat(starts - sampler.adjacency.indptr[nodes], counts)  # type: ignore[index]
     return counts, {name: values for name in _BY_EDGE if (values := getattr(block, name)) is not None}
@@ -40,7 +46,7 @@ def hop_at_owners(
     hidden: Hidden,
     before: np.ndarray | None,
 ) -> Block:
-    answers = lists.at_owners(_hop_here, nodes, [before, lists.indptr[nodes]], kind, fanout, seed, hidden)
+    answers = lists.at_owners(_hop_here, nodes, [before, lists.indptr[nodes]], kind, (fanout, seed, hidden))
     counts = np.empty(len(nodes), np.int64)
     for at, (own, _) in answers:
         counts[at] = own

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from sage.core.files import write_at
+from sage.core.memory import budget
 
 CACHE_FORMAT = 1
 _INDEX = "index.json"
@@ -35,9 +36,16 @@ class EntryWriter:
             shape["shape"][0] = max(shape["shape"][0], at + len(values))
         write_at(self.folder / name, at * values[:1].nbytes, np.ascontiguousarray(values))
 
-    def put_table(self, name: str, table: pa.Table) -> None:
-        with pa.ipc.new_file(str(self.folder / name), table.schema) as writer:
-            writer.write_table(table.combine_chunks())
+    def put_tables(self, name: str, tables: Iterator[pa.Table]) -> None:
+        """Joined into as few chunks as the memory budget allows."""
+        held = [next(tables)]
+        with pa.ipc.new_file(str(self.folder / name), held[0].schema) as writer:
+            for table in tables:
+                if sum(it.nbytes for it in held) > budget() // 8:
+                    writer.write_table(pa.concat_tables(held).combine_chunks())
+                    held = []
+                held.append(table)
+            writer.write_table(pa.concat_tables(held).combine_chunks())
 
     def finish(self) -> None:
         files = {path.name: _state(path) for path in self.folder.iterdir()}

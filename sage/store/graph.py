@@ -100,7 +100,7 @@ class StoredGraph:
     def id_index(self, node_type: str) -> IdIndex:
         def build(writer: EntryWriter) -> None:
             ids = joined_ids((table.column(0) for table in self._node_parts(node_type, [parts.ID])), len(nodes))
-            writer.put_table("ids", pa.table([ids], [parts.ID]))
+            writer.put_tables("ids", iter([pa.table([ids], [parts.ID])]))
             for name, values in IdIndex.arrays(ids).items():
                 writer.put(name, values)
 
@@ -116,7 +116,7 @@ class StoredGraph:
 
     def columns(self, node_type: str, names: list[str]) -> pa.Table:
         def build(writer: EntryWriter) -> None:
-            writer.put_table("columns", pa.concat_tables(self._node_parts(node_type, names)))
+            writer.put_tables("columns", self._node_parts(node_type, names))
 
         return self._entry(f"columns-{fingerprint(node_type, names)}", build)["columns"] if names else pa.table({})
 

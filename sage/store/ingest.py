@@ -1,13 +1,14 @@
 """From a job's tables to a graph segment. Every host takes part in each pass; the caller holds only counts."""
 
 import math
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from sage.core.errors import StoreError
 from sage.core.files import Folder, fingerprint
 from sage.core.hosts import Host, Hosts
 from sage.core.job import Job
@@ -158,6 +159,10 @@ def ingest(job: Job, segment: Segment, hosts: Hosts, reporter: Reporter) -> None
             return
         try:
             described = _write(job, segment, hosts, reporter)
+        except (OSError, StoreError):  # above all a full disk, which should not stay full
+            with suppress(OSError, StoreError):
+                segment.folder.remove()
+            raise
         finally:
             written = hosts.each(_release)
         for files in written:

@@ -74,6 +74,8 @@ class Segment:
 
     def finish(self, content: dict[str, Any]) -> None:
         self.folder.write_text(MANIFEST, manifest_text({**content, "files": dict(sorted(self.written.items()))}))
+        for name in set(self.folder.files()) - {MANIFEST, *self.written}:  # left by a run that died
+            self.folder.remove(name)
 
     def described(self, key: str) -> Any:
         return (self.about or self.manifest)[key]

@@ -166,7 +166,12 @@ class IdIndex:
         if len(texts) * 500 > len(self.ids) and len(texts) > 8:
             import pyarrow.compute as pc
 
-            return np.asarray(pc.index_in(pa.array(texts, TEXT), self.ids).fill_null(-1)).astype(np.int64)
+            # The hash table is of the ids that are asked for, since the stored ones may be far more.
+            asked = pa.array(texts, TEXT).dictionary_encode(null_encoding="encode")
+            places = np.asarray(pc.index_in(self.ids, asked.dictionary).fill_null(-1))
+            found, stored = np.full(len(asked.dictionary), -1), np.flatnonzero(places >= 0)
+            found[places[stored]] = stored
+            return found[np.asarray(asked.indices)]
         rows = np.full(len(texts), -1)
         for number, text in enumerate(texts.to_pylist() if isinstance(texts, pa.Array) else texts):
             if text is None:

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from sage.core.memory import Growing, large
+from sage.core.memory import Growing, budget, large
 from sage.core.seeds import derive, mix
 from sage.kernels.ids import find_collisions, intern
 from sage.tables.ids import TEXT, hash_text, text_array, text_buffers
@@ -28,7 +28,7 @@ class Interner:
     def __init__(self, as_text: bool) -> None:
         self.as_text = as_text
         self._table = np.zeros((1024, 2), np.int64)
-        self._direct = np.zeros(0 if as_text else _SMALL_IDS, np.int32)  # only the pages in use take memory
+        self._direct = np.zeros(0 if as_text else min(_SMALL_IDS, budget() // 128), np.int32)
         self._hashed = 0
         self._values = Growing(np.int64)
         self._offsets, self._text = Growing(np.int64), Growing(np.uint8)

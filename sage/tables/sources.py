@@ -137,7 +137,8 @@ class Source:
         """Changes whenever the contents may have."""
         if self.table is None:
             if self._remote:
-                return fingerprint({path: self._system.ukey(path) for path in self.files})
+                # ukey hashes a listing's entry or a HEAD's, whichever s3fs has cached, and the two differ.
+                return fingerprint({path: it.get("ETag") or self._system.ukey(path) for path, it in self.files.items()})
             states = {path: Path(path).stat() for path in self.files}
             return fingerprint({path: (it.st_size, it.st_mtime_ns, it.st_ctime_ns) for path, it in states.items()})
         digest = xxhash.xxh3_64(str(self.table.schema).encode())

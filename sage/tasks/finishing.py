@@ -51,7 +51,6 @@ def finish(fitting: Fitting, model: Segment, reporter: Reporter) -> None:
                     return {"part": part, "model": "published" if exported else "before refit", **figures}
         return None
 
-    model.folder.remove()  # a run that died may have divided the files otherwise
     with torch_threads(1):  # Sage's own threads divide this work
         if job.predicts_links and not job.train.steps and task.can_validate:
             tuning = _remembered(notes, "tuning.json", tune)

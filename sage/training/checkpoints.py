@@ -17,7 +17,6 @@ _SHARED = "shared.safetensors"
 def save_weights(
     segment: Segment, graph: StoredGraph, network: Network, about: dict[str, Any], more: dict[str, Tensor] | None = None
 ) -> None:
-    segment.folder.remove()  # a killed run may have left files that divide the partitions otherwise
     with segment.writing(_SHARED, mirrored=False) as path:
         save_file({name: it.detach().cpu().clone() for name, it in (network.tensors() | (more or {})).items()}, path)
     for name in network.id_types:
