@@ -34,7 +34,7 @@ def test_a_budget_changes_no_weights_and_no_kept_column(shop, tmp_path, monkeypa
 
 def test_ingest_and_views_hold_no_array_as_long_as_a_hub(tmp_path, monkeypatch):
     for module, name in ((sorting, "MOST_SORTED"), (adjacency, "SLAB"), (sources, "BATCH_ROWS")):
-        monkeypatch.setattr(module, name, 1 << 13)
+        monkeypatch.setattr(module, name, 1 << 15)
     for name in ("_EDGES_A_PIECE", "_TIMES_FOR_CUTOFFS"):
         monkeypatch.setattr(f"sage.store.graph.{name}", 1 << 13)
     ends = {"source": {"type": "user", "column": "user"}, "target": {"type": "item", "column": "item"}}

@@ -15,6 +15,7 @@ import sage
 from sage.core.errors import JobError, TrainingError
 from sage.core.progress import Reporter
 from tests.runs import assert_same_weights, on_disk
+from tests.test_sharded import with_text_ids
 from tests.worlds import shop_job
 
 pytest.importorskip("ray")
@@ -62,7 +63,8 @@ def test_a_dashboard_in_ray_address_points_to_submit(shop, tmp_path, monkeypatch
 
 def test_a_sharded_run_gets_over_a_killed_trainer_and_a_killed_shard(shop, tmp_path, leaves_nothing, monkeypatch):
     train = {"steps": 60, "negatives": 64, "precision": "fp32", "checkpoint_every": 10}
-    job = shop_job(on_disk(shop, tmp_path), tmp_path / "one", train=train, split={"valid": 0, "test": 0})
+    paths = on_disk(tables := with_text_ids(shop), tmp_path)
+    job = shop_job(paths, tmp_path / "one", train=train, split={"valid": 0, "test": 0})
     expected, said = sage.run(job, quiet=True), []
     victims = {"Training on 2 Ray workers.": "RayTrainWorker", "Stage: export": "SageHost"}
 
@@ -87,6 +89,7 @@ def test_a_sharded_run_gets_over_a_killed_trainer_and_a_killed_shard(shop, tmp_p
     assert any(it.startswith("Resuming from the checkpoint") for it in said)
     assert_same_weights(tmp_path / "one", tmp_path / "two", 2e-3)
     model.export(tmp_path / "vectors")
-    for name, count in (("user", 300), ("item", 240)):
-        assert sorted(pq.read_table(tmp_path / "vectors" / name)["id"].to_pylist()) == list(range(count))
+    for name in ("user", "item"):
+        exported = pq.read_table(tmp_path / "vectors" / name)["id"].to_pylist()
+        assert sorted(exported) == sorted(set(tables["edges"][name].to_pylist()))
     assert np.mean(np.equal(*(it.recommend(all=True)["id"] for it in (model, expected)))) > 0.9

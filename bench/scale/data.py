@@ -83,11 +83,13 @@ class Case:
         return job
 
 
+_ONE_EPOCH = {"train": {"epochs": 1}}
 CASES = {
-    "billion": Case(Shop(10_000_000, 2_000_000, 10**9), {}),
+    "billion": Case(Shop(10_000_000, 2_000_000, 10**9), _ONE_EPOCH),
     # With the default split, so that views are built and the model is refitted.
     "small-memory": Case(
-        Shop(2_000_000, 400_000, 2 * 10**8, text_ids=True, hub=0.1), {"graph": {"memory": "2GiB"}, "split": None}
+        Shop(2_000_000, 400_000, 2 * 10**8, text_ids=True, hub=0.1),
+        {"graph": {"memory": "2GiB"}, "split": None, **_ONE_EPOCH},
     ),
-    "hosts": Case(Shop(200_000, 40_000, 2 * 10**7), {"graph": {"memory": "128MiB"}, "train": {"epochs": 2}}),
+    "hosts": Case(Shop(200_000, 40_000, 2 * 10**7), {"graph": {"memory": "128MiB"}, **_ONE_EPOCH}),
 }

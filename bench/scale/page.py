@@ -25,7 +25,7 @@ def _whole_run(run: Result) -> Iterator[str]:
     )
     yield (
         f"{shop['edges']:,} edges, {nodes['user']:,} users and {nodes['item']:,} items, with "
-        f"{'text' if shop['text_ids'] else 'integer'} ids.{hub} The default model at width 64 trains for "
+        f"{'text' if shop['text_ids'] else 'integer'} ids.{hub} The default model, at width 64, trains for one epoch: "
         f"{' and '.join(f'{it:,}' for it in run['steps'])} steps.{limit}"
     )
     stages = [(it["name"], f"{it['seconds']:,.0f}", size(it["peak_bytes"])) for it in run["stages"]]
@@ -60,8 +60,8 @@ def _workers(result: Result) -> Iterator[str]:
 
 def _hosts(run: Result) -> Iterator[str]:
     yield (
-        f"{run['edges']:,} edges go from and to SeaweedFS's S3, through `sage submit` to hosts that lack Sage. Each host "
-        "is a set of namespaces with its own folders, and the three share this machine's cores. "
+        f"{run['edges']:,} edges go from and to SeaweedFS's S3, through `sage submit` to hosts that lack Sage. "
+        "Each host is a set of namespaces with its own folders, and the three share this machine's cores. "
         "`graph.memory: 128MiB` makes `placement: auto` shard the graph; two workers train."
     )
     share = "{:.1%}".format
@@ -88,9 +88,9 @@ def _kills(result: Result) -> Iterator[str]:
     jobs = result["jobs"]
     good = sum(kill["hit"] and kill["finished"] and job["every node once"] for job in jobs for kill in job["kills"])
     yield (
-        f"{good} of {sum(job['planned'] for job in jobs)} kills end in a published model that exports every node exactly "
-        "once. Each job is sharded on the three hosts and suffers its kills in turn, by SIGKILL at a seeded moment after "
-        "the stage is announced. A killed host is replaced, and a killed driver's job is submitted again."
+        f"{good} of {sum(job['planned'] for job in jobs)} kills end in a published model that exports every node "
+        "exactly once. Each job is sharded on the three hosts and suffers its kills in turn, by SIGKILL at a seeded "
+        "moment after the stage is announced. A killed host is replaced, and a killed driver's job is submitted again."
     )
     lines = [
         (
@@ -104,7 +104,10 @@ def _kills(result: Result) -> Iterator[str]:
 
 
 def _plans(results: Result) -> Iterator[str]:
-    yield "Each cell is the estimate from the files, then the measured figure, and their ratio. On a cluster they are the largest host's."
+    yield (
+        "Each cell has the estimate from the files, the measured figure and their ratio; on a cluster, the fullest "
+        "host's. The estimator's constants were set from these runs, so expect more error on others."
+    )
     lines = []
     for name, plan in results["plans"].items():
         if run := results.get(name):

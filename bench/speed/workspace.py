@@ -11,6 +11,7 @@ BATCH, CLASSES, FEATURES, WIDE_FEATURES = 1024, 47, 100, 768
 LEARNING_RATE = 0.003
 WALK_ORIGINS, WALK_LENGTH, WALK_RESTART = 4096, 2, 0.5
 K = 20
+WALKS_TO_TIME = 600  # from each origin, over all the batches of a turn
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,8 @@ class Shape:
 
 
 SHAPES = {
-    "large": Shape((15, 10, 5), 256, steps=10, warm=2, batches_to_sample=3),
-    "small": Shape((25, 10), 128, steps=20, warm=2, batches_to_sample=10),
+    "large": Shape((15, 10, 5), 256, steps=10, warm=2, batches_to_sample=15),
+    "small": Shape((25, 10), 128, steps=60, warm=4, batches_to_sample=60),
     "pinsage": Shape((10, 5), 128, steps=20, warm=2, walks=50),
 }
 

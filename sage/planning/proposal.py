@@ -32,10 +32,16 @@ def propose(job: Job, sizes: Sizes, hosts: int | None = None, cores: int | None 
     fits = needed < max(budget, 0.75 * machine_memory())
     count = hosts or (1 if fits else min(PARTITIONS, math.ceil(needed / budget)))
     sharded = is_sharded(job, sizes, [2 * budget] * count)
-    # A worker uses all its host's cores, and needs examples enough to be worth its share of each step's traffic.
-    workers = job.train.workers if "workers" in named else min(count, max(1, (job.train.batch_size or 1) // 256))
-    setting = Setting(count, cores or available_cores(), budget, workers, sharded)
-    stages = [asdict(stage) for stage in Costs(job, sizes, setting, calibrate()).stages()]
+    speeds = calibrate()
+
+    def estimated(workers: int) -> list[dict[str, Any]]:
+        setting = Setting(count, cores or available_cores(), budget, workers, sharded)
+        return [asdict(stage) for stage in Costs(job, sizes, setting, speeds).stages()]
+
+    # A worker uses all its host's cores. More of them divide a step, but exchange its gradients.
+    choices = [job.train.workers] if "workers" in named else [1 << power for power in range(count.bit_length())]
+    workers = min(choices, key=lambda workers: sum(stage["seconds"] for stage in estimated(workers)))
+    stages = estimated(workers)
     totals = {
         key: join(it[key] for it in stages)
         for key, join in (("seconds", sum), ("traffic", sum), ("memory", max), ("disk", max))
@@ -44,11 +50,9 @@ def propose(job: Job, sizes: Sizes, hosts: int | None = None, cores: int | None 
         notes.append(
             f"Training reads {readable_size(needed)} at random, so it wants {count} hosts of {readable_size(budget)}."
         )
-    if workers < count and "workers" not in named:
-        notes.append("More workers would pay only with a larger train.batch_size.")
     if count == 1 and totals["disk"] > (free := _free_disk(job)):
         notes.append(f"The output's disk has only {readable_size(free)} free.")
     return {
-        **{"nodes": sizes.nodes, "edges": sizes.edges, "hosts": count, "cores": setting.cores, "workers": workers},
+        **{"nodes": sizes.nodes, "edges": sizes.edges, "hosts": count, "cores": cores or available_cores(), "workers": workers},
         **{"placement": "sharded" if sharded else "replicated", **totals, "stages": stages, "notes": notes},
     }

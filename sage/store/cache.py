@@ -104,7 +104,7 @@ class Cache:
     def _locked(self, name: str) -> Iterator[None]:
         from filelock import FileLock
 
-        with FileLock(self.root / f".{name}.lock"):
+        with FileLock(self.root / f".{name}.lock", thread_local=False):  # an actor's calls change threads
             yield
 
     @contextmanager

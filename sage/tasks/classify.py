@@ -66,6 +66,10 @@ def _classes(graph: StoredGraph) -> tuple[pa.Array, np.ndarray]:
     return classes, np.asarray(pc.index_in(values, classes).fill_null(_NONE)).astype(np.int64)
 
 
+def usual_steps(per_epoch: int) -> int:
+    return max(10 * per_epoch, 200)
+
+
 class ClassifyNodes(Task):
     defaults: ClassVar[dict[str, dict[str, Any]]] = {
         "model": {"fanouts": [25, 10]},
@@ -108,7 +112,7 @@ class ClassifyNodes(Task):
 
     def length(self) -> tuple[int, int]:
         steps = math.ceil(len(self._trained) / (self.job.train.batch_size or 1))
-        return steps, max(10 * steps, 200)
+        return steps, usual_steps(steps)
 
     @property
     def can_validate(self) -> bool:

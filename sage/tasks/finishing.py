@@ -19,8 +19,7 @@ from sage.training.checkpoints import load_network
 
 def _trained(graph: StoredGraph, weights: Segment, view: str) -> Task:
     network, options = load_network(graph, weights), graph.job.train
-    # With several workers the GPUs may all be on other machines.
-    network.place(choose_device("auto" if options.workers > 1 and options.device == "cuda" else options.device))
+    network.place(choose_device("cpu" if options.device == "cpu" else "auto"))  # the GPUs may be on other machines
     return task_class(graph.job)(graph, graph.view(view), network)
 
 

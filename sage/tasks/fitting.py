@@ -21,14 +21,16 @@ from sage.training.workers import Workers
 _VALIDATIONS = 10
 
 
+def validation_interval(steps: int, per_epoch: int) -> int:
+    """Ten times a run, or more often in a long one, but a validation should cost less than the steps before it."""
+    return max(math.ceil(min(steps / _VALIDATIONS, 10 * per_epoch + 100)), math.ceil(per_epoch / 2))
+
+
 def first_plan(task: Task) -> Plan:
     options = task.job.train
     per_epoch, usual = task.length()
     steps = options.steps or (options.epochs * per_epoch if options.epochs else usual)
-    every = 0
-    if not options.steps and task.can_validate:
-        # Ten times a run, or more often in a long one, but a validation should cost less than the steps before it.
-        every = max(math.ceil(min(steps / _VALIDATIONS, 10 * per_epoch + 100)), math.ceil(per_epoch / 2))
+    every = validation_interval(steps, per_epoch) if not options.steps and task.can_validate else 0
     return Plan("train", steps, steps, every, options.warmup or 0.0)
 
 

@@ -32,6 +32,12 @@ from sage.training.workers import Workers
 _USERS_TO_VALIDATE, _USERS_TO_TUNE, _USERS_TO_REPORT = 3_000, 20_000, 10_000
 
 
+def usual_steps(per_epoch: int, edges: int, two_towers: bool) -> int:
+    # A larger graph repeats its patterns within an epoch, and so needs fewer.
+    epochs = (80 if two_towers else 3) * min(1, (1e6 / edges) ** 0.5)
+    return max(math.ceil(max(epochs, 1) * per_epoch), min(600, 100 + edges // 100))
+
+
 class LinkTask(Task):
     defaults: ClassVar[dict[str, dict[str, Any]]] = {
         "model": {"fanouts": [10, 5]},
@@ -80,10 +86,8 @@ class LinkTask(Task):
         return LinkBatches(self.job, self._interactions, self.traverse, self.feed, self._two_towers)
 
     def length(self) -> tuple[int, int]:
-        steps, edges = self.traverse.steps_per_epoch, len(self._interactions.edges)
-        # A larger graph repeats its patterns within an epoch, and so needs fewer.
-        epochs = (80 if self._two_towers else 3) * min(1, (1e6 / edges) ** 0.5)
-        return steps, max(math.ceil(max(epochs, 1) * steps), min(600, 100 + edges // 100))
+        steps = self.traverse.steps_per_epoch
+        return steps, usual_steps(steps, len(self._interactions.edges), self._two_towers)
 
     def batch(self, step: int, workers: Workers) -> LinkBatch:
         return self._batches.batch(step, workers)
@@ -101,7 +105,7 @@ class LinkTask(Task):
 
     @cached_property
     def _valid(self) -> HeldOut | None:
-        return held_out(self.graph, "valid", affordable_users(self.graph, _USERS_TO_TUNE))
+        return held_out(self.graph, "valid", affordable_users(len(self.graph.candidates), _USERS_TO_TUNE))
 
     @property
     def can_validate(self) -> bool:
@@ -110,20 +114,23 @@ class LinkTask(Task):
     def validate(self) -> np.ndarray:
         assert self._valid
         return Trial(self.graph, self.view, self.network, {}).ndcg(
-            self._valid.first(affordable_users(self.graph, _USERS_TO_VALIDATE))
+            self._valid.first(affordable_users(len(self.graph.candidates), _USERS_TO_VALIDATE))
         )
 
     def tune(self) -> dict[str, Any]:
         if self._valid is None:
             return {}
         trial = Trial(self.graph, self.view, self.network, {})
-        tuning = trial.tune_blend(self._valid, affordable_users(self.graph, _USERS_TO_REPORT))
+        tuning = trial.tune_blend(self._valid, affordable_users(len(self.graph.candidates), _USERS_TO_REPORT))
         if self.job.task == "recommend":
             tuning |= trial.tune_reranker(self._valid, covisits_of(self.graph, self.view))
         return tuning
 
     def measure(self, part: str, tuning: dict[str, Any], model: Segment | None = None) -> dict[str, Any] | None:
-        graph, held = self.graph, held_out(self.graph, part, affordable_users(self.graph, _USERS_TO_REPORT))
+        graph, held = (
+            self.graph,
+            held_out(self.graph, part, affordable_users(len(self.graph.candidates), _USERS_TO_REPORT)),
+        )
         if held is None:
             return None
         if model is None:

@@ -108,6 +108,6 @@ class Trial:
         return {"rerank": recommender.reranker.to_json()}
 
 
-def affordable_users(graph: StoredGraph, wanted: int) -> int:
+def affordable_users(candidates: int, wanted: int) -> int:
     """Exact search costs users times candidates, so a large catalogue is measured on fewer users."""
-    return max(wanted // 10, min(wanted, wanted * 2 * FLAT_UP_TO // len(graph.candidates)))
+    return max(wanted // 10, min(wanted, wanted * 2 * FLAT_UP_TO // candidates))

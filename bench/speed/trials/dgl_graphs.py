@@ -14,7 +14,16 @@ from torch import Tensor, nn
 from bench.speed.measure import Sample, Turns, each_timed, timed, warmed
 from bench.speed.trials import jobs
 from bench.speed.trials.peer import Library, glorot
-from bench.speed.workspace import CLASSES, SHAPES, WALK_LENGTH, WALK_ORIGINS, WALK_RESTART, Workspace, node_ids
+from bench.speed.workspace import (
+    CLASSES,
+    SHAPES,
+    WALK_LENGTH,
+    WALK_ORIGINS,
+    WALK_RESTART,
+    WALKS_TO_TIME,
+    Workspace,
+    node_ids,
+)
 
 
 def _graph(form: str, indptr: Tensor, indices: Tensor) -> Any:
@@ -120,7 +129,7 @@ def walks(work: Workspace, graph: str, count: int, top: int) -> Turns:
         return {"neighbours": found.num_edges(), "visits": int(found.edata["weights"][others].sum())}
 
     walker = _walker(*(torch.from_numpy(work.array(graph, it)) for it in ("indptr", "indices")), count, top)
-    seeds = [torch.from_numpy(it) for it in work.seeds(graph, 3, WALK_ORIGINS)]
+    seeds = [torch.from_numpy(it) for it in work.seeds(graph, WALKS_TO_TIME // count, WALK_ORIGINS)]
     return warmed(lambda: each_timed(map(walker, seeds), kept))
 
 

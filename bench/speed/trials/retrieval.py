@@ -88,7 +88,7 @@ def faiss_similar(work: Workspace) -> Turns:
 
     job = jobs.served_job(work, "gowalla")
     items, values = vectors(job, "similar", "item")
-    index = faiss.read_index(str(next(Path(job["output"]).glob("models/*/indexes/similar/item.faiss"))))
+    index = faiss.read_index(str(next(Path(job["output"]).glob("models/*/indexes/similar/item.*.faiss"))))
     if effort := jobs.report(job)["indexes"]["similar/item"]["effort"]:
         faiss.ParameterSpace().set_index_parameters(index, effort)
     asked = values[np.searchsorted(items, _asked(work)), None]

@@ -6,7 +6,7 @@ from typing import Any
 import sage
 from bench.speed.measure import Sample, Turns, command, each_timed, timed, warmed
 from bench.speed.trials import jobs
-from bench.speed.workspace import SHAPES, WALK_ORIGINS, Workspace, node_ids
+from bench.speed.workspace import SHAPES, WALK_ORIGINS, WALKS_TO_TIME, Workspace, node_ids
 
 
 def _ingested(job: jobs.Job) -> jobs.Job:
@@ -41,7 +41,7 @@ def walks(work: Workspace, graph: str, count: int, top: int) -> Turns:
         return {"neighbours": batch.blocks[0].num_edges, "visits": float(batch.blocks[0].weights.sum())}
 
     sampler = sage.NeighborSampler(open_graph(work, graph), [top], walks=jobs.walk_options(count), relabel=False)
-    return _sampling(sampler, work.seeds(graph, 3, WALK_ORIGINS), kept)
+    return _sampling(sampler, work.seeds(graph, WALKS_TO_TIME // count, WALK_ORIGINS), kept)
 
 
 def step(work: Workspace, graph: str, shape: str, precision: str = "fp32") -> Turns:
