@@ -1,5 +1,6 @@
 """Layers against dense maths, in outputs and gradients, and export against a forward pass."""
 
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from torch.nn import functional
 
 import sage
+from sage.core.threads import parallel_map, using_threads
 from sage.nn.compute import mode, precision
 from sage.nn.encoder import Shape
 from sage.nn.graphsage import AGGREGATORS
@@ -137,3 +139,14 @@ def test_export_equals_a_forward_pass_over_whole_neighbourhoods(aggregator, worl
         exported = pq.read_table(tmp_path / "vectors" / name)
         assert exported["id"].to_pylist() == graph.ids(name).to_pylist()
         np.testing.assert_allclose(vectors_of(exported), expected[nodes], atol=1e-4)
+
+
+def test_pool_threads_start_no_threads_of_their_own():
+    together = threading.Barrier(3)
+
+    def threads(_):
+        together.wait(60)
+        return threading.current_thread() is threading.main_thread(), torch.get_num_threads()
+
+    with using_threads(3):
+        assert sorted(parallel_map(threads, range(3))) == [(False, 1), (False, 1), (True, 3)]

@@ -32,7 +32,7 @@ class Shape:
 
 SHAPES = {
     "large": Shape((15, 10, 5), 256, steps=10, warm=2, batches_to_sample=15),
-    "small": Shape((25, 10), 128, steps=60, warm=4, batches_to_sample=60),
+    "small": Shape((25, 10), 128, steps=20, warm=2, batches_to_sample=60),
     "pinsage": Shape((10, 5), 128, steps=20, warm=2, walks=50),
 }
 

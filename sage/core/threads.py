@@ -59,11 +59,14 @@ def serial_blas() -> AbstractContextManager[Any]:
 
 def _enter_worker() -> None:
     _local.nested = True
+    # OpenMP's thread count belongs to each thread, and a worker that kept the default would start a team of its own.
+    if getattr(torch := sys.modules.get("torch"), "get_num_threads", lambda: 1)() > 1:
+        torch.set_num_threads(1)  # type: ignore[union-attr]
 
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:  # keyed by process: threads do not survive a fork
-    return ThreadPoolExecutor(max(available_cores(), 8), "sage", initializer=_enter_worker)
+    return ThreadPoolExecutor(max(available_cores(), 8), "sage")
 
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -83,7 +86,11 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
             except BaseException as error:
                 failures[ticket] = error
 
-    futures = [_pool(os.getpid()).submit(drain) for _ in range(helpers)]
+    def help_out() -> None:
+        _enter_worker()  # each time, since torch may have been loaded after the thread started
+        drain()
+
+    futures = [_pool(os.getpid()).submit(help_out) for _ in range(helpers)]
     _local.nested = True
     drain()
     _local.nested = False

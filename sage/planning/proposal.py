@@ -53,6 +53,12 @@ def propose(job: Job, sizes: Sizes, hosts: int | None = None, cores: int | None 
     if count == 1 and totals["disk"] > (free := _free_disk(job)):
         notes.append(f"The output's disk has only {readable_size(free)} free.")
     return {
-        **{"nodes": sizes.nodes, "edges": sizes.edges, "hosts": count, "cores": cores or available_cores(), "workers": workers},
+        **{
+            "nodes": sizes.nodes,
+            "edges": sizes.edges,
+            "hosts": count,
+            "cores": cores or available_cores(),
+            "workers": workers,
+        },
         **{"placement": "sharded" if sharded else "replicated", **totals, "stages": stages, "notes": notes},
     }
