@@ -13,4 +13,4 @@ edges:
     target: {type: item, column: movieId}
     weight: rating
 split: {by: random}
-train: {workers: 2}
+train: {workers: 2, epochs: 80}

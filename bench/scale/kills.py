@@ -42,15 +42,19 @@ def _kill(cluster: Cluster, kind: str, chance: random.Random) -> bool:
         cluster.kill_host(host := chance.choice(HOSTS[1:]))
         cluster.start_host(host)
         return True
-    found = []
-    for pid in (pid for host in HOSTS for pid in cluster.pids(host)):
-        with suppress(psutil.Error):
-            words = psutil.Process(pid).cmdline()
-            if _TITLES[kind] in " ".join(words) and not words[0].endswith("sh"):
-                found.append(psutil.Process(pid))
-    if found:
-        chance.choice(found).kill()
-    return bool(found)
+    deadline = time.monotonic() + 30  # a stage is announced before its processes have started
+    while time.monotonic() < deadline:
+        found = []
+        for pid in (pid for host in HOSTS for pid in cluster.pids(host)):
+            with suppress(psutil.Error):
+                words = psutil.Process(pid).cmdline()
+                if _TITLES[kind] in " ".join(words) and not words[0].endswith("sh"):
+                    found.append(psutil.Process(pid))
+        if found:
+            chance.choice(found).kill()
+            return True
+        time.sleep(0.1)
+    return False
 
 
 def _suffer(cluster: Cluster, job: Path, kills: list[tuple[str, str]], chance: random.Random) -> list[dict[str, Any]]:
@@ -72,7 +76,7 @@ def _suffer(cluster: Cluster, job: Path, kills: list[tuple[str, str]], chance: r
                 kind = kills[len(done)][1]
                 done.append({"stage": stage, "kind": kind, "hit": _kill(cluster, kind, chance)})
                 print(f"*** killed a {kind} in {stage}", flush=True)
-                armed = False
+                armed = not done[-1]["hit"]
         if not client.wait() or len(done) == before or done[-1]["kind"] != "driver":
             return [kill | {"finished": client.returncode == 0} for kill in done]
 

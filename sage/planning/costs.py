@@ -30,6 +30,7 @@ MIB = 1 << 20
 _LINK_BYTES_A_SECOND, _REQUEST_SECONDS = 1.25e9, 0.004
 _RAY_SECONDS = 15.0  # to start workers or actors
 _WITHOUT_TORCH, _WITH_TORCH, _TO_TUNE = 280 * MIB, 450 * MIB, 400 * MIB
+_RAY = 1900 * MIB  # the driver, Train's controller, a trainer beside the actor, and objects in flight
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ class Costs:
         products = 0 if self.history else 4 * self.nodes * self.width**2 * len(self._fanouts)
         written = sum(self._states())
         work = self._work(
-            keys=(2 + 8 * self.on.sharded) * read, gathered=gathered, products=products, written=4 * written
+            keys=(2 + 500 * self.on.sharded) * read, gathered=gathered, products=products, written=4 * written
         )
         return work + _Work(0, gathered * self.remote_share / 2)  # a chunk fetches each distinct neighbour once
 
@@ -198,7 +199,7 @@ class Costs:
         graph = (2 * self._store + 0.9 * views * lists) / self.shards + (24 + 8 * views) * self.nodes
         trial = sum(mine[2:7] if self.history else mine) * links_task
         tables = self.tables / self.shards
-        base = _WITH_TORCH + 24 * self.nodes + tables * (tables <= on.budget / 2) + _WITH_TORCH * (on.hosts > 1)
+        base = _WITH_TORCH + 24 * self.nodes + tables * (tables <= on.budget / 2) + _RAY * (on.hosts > 1)
         fetch = _Work(0, self._store * (1 if on.sharded else on.workers) * (on.hosts > 1))
 
         validations = self.validates * links_task * math.ceil(steps / validation_interval(steps, per_epoch))
@@ -246,7 +247,7 @@ class Costs:
         vectors = (1 + links_task) * self.candidates
         index = vectors * self.dim * (4 if self.candidates <= UNCOMPRESSED_UP_TO else 1) / self.shards
         cells = min(math.sqrt(2 * self.candidates / self.shards), 4096) * (self.candidates > FLAT_UP_TO)
-        work = self._work(products=4 * cells * self.dim * (vectors + 800 * cells * self.shards), keys=100 * vectors)
+        work = self._work(products=12 * cells * self.dim * (vectors + 800 * cells * self.shards), keys=100 * vectors)
         disk += index
         yield led("index", work, _Work(), min(index / (1 + links_task), on.budget / 4), 0)
         if self.job.task == "recommend":

@@ -32,10 +32,10 @@ def propose(job: Job, sizes: Sizes, hosts: int | None = None, cores: int | None 
     fits = needed < max(budget, 0.75 * machine_memory())
     count = hosts or (1 if fits else min(PARTITIONS, math.ceil(needed / budget)))
     sharded = is_sharded(job, sizes, [2 * budget] * count)
-    speeds = calibrate()
+    speeds, cores = calibrate(), cores or available_cores()
 
     def estimated(workers: int) -> list[dict[str, Any]]:
-        setting = Setting(count, cores or available_cores(), budget, workers, sharded)
+        setting = Setting(count, cores, budget, workers, sharded)
         return [asdict(stage) for stage in Costs(job, sizes, setting, speeds).stages()]
 
     # A worker uses all its host's cores. More of them divide a step, but exchange its gradients.
@@ -52,13 +52,5 @@ def propose(job: Job, sizes: Sizes, hosts: int | None = None, cores: int | None 
         )
     if count == 1 and totals["disk"] > (free := _free_disk(job)):
         notes.append(f"The output's disk has only {readable_size(free)} free.")
-    return {
-        **{
-            "nodes": sizes.nodes,
-            "edges": sizes.edges,
-            "hosts": count,
-            "cores": cores or available_cores(),
-            "workers": workers,
-        },
-        **{"placement": "sharded" if sharded else "replicated", **totals, "stages": stages, "notes": notes},
-    }
+    where = {"hosts": count, "cores": cores, "workers": workers, "placement": "sharded" if sharded else "replicated"}
+    return {"nodes": sizes.nodes, "edges": sizes.edges, **where, **totals, "stages": stages, "notes": notes}
