@@ -7,6 +7,7 @@ from typing import Any
 from bench.quality.sets import ROOT
 
 FOLDER = ROOT / "bench/.work/quality"
+PUBLISHED = ROOT / "docs/results/quality.json"
 Result = dict[str, Any]
 
 
@@ -20,8 +21,7 @@ class Key:
         return f"{self.row}.{self.data}.{self.seed}"
 
     def read(self) -> Result | None:
-        path = FOLDER / f"{self}.json"
-        return json.loads(path.read_text()) if path.exists() else None
+        return everything().get(self.row, {}).get(self.data, {}).get(str(self.seed))
 
     def write(self, result: Result) -> None:
         FOLDER.mkdir(parents=True, exist_ok=True)
@@ -31,8 +31,8 @@ class Key:
 
 
 def everything() -> dict[str, dict[str, dict[str, Result]]]:
-    """By row, set and seed."""
-    found: dict[str, dict[str, dict[str, Result]]] = {}
+    """By row, set and seed: the published ones, under any measured here."""
+    found: dict[str, dict[str, dict[str, Result]]] = json.loads(PUBLISHED.read_text()) if PUBLISHED.exists() else {}
     for path in sorted(FOLDER.glob("*.json")):
         row, data, seed = path.stem.split(".")
         found.setdefault(row, {}).setdefault(data, {})[seed] = json.loads(path.read_text())

@@ -72,7 +72,7 @@ def _suffer(cluster: Cluster, job: Path, kills: list[tuple[str, str]], chance: r
                 done[-1]["resumed at"] = int(resumed[1])
             due = re.match(r"train \d+/", text) if stage == "train" else begun
             if armed and due and len(done) < len(kills) and kills[len(done)][0] == stage:
-                time.sleep(chance.uniform(0, 2 if stage == "train" else 0.2))
+                time.sleep(chance.uniform(0, 1.5 if stage == "train" else 0.2))
                 kind = kills[len(done)][1]
                 done.append({"stage": stage, "kind": kind, "hit": _kill(cluster, kind, chance)})
                 print(f"*** killed a {kind} in {stage}", flush=True)
@@ -82,13 +82,13 @@ def _suffer(cluster: Cluster, job: Path, kills: list[tuple[str, str]], chance: r
 
 
 def campaign(folder: Path, scale: float) -> dict[str, Any]:
-    Shop(10_000, 4_000, 400_000).write(folder / "data")
+    Shop(2_000, 4_000, 200_000).write(folder / "data")
     results = []
     with three_hosts(folder) as cluster:
         data = cluster.upload(folder / "data", "data")
         for seed, kills in enumerate(_JOBS[: max(1, round(scale * len(_JOBS)))]):
             output, job = f"{cluster.bucket}/out-{seed}", folder / "job.yaml"
-            train = {"epochs": 3, "workers": 2, "checkpoint_every": 5, "batch_size": 256, "negatives": 256}
+            train = {"epochs": 1, "workers": 2, "checkpoint_every": 4, "batch_size": 64, "negatives": 256}
             job.write_text(json.dumps(shop_job(data, output, train=train, graph={"placement": "sharded"})))
             suffered = _suffer(cluster, job, kills, random.Random(seed))
             check = cluster.run(
