@@ -17,6 +17,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 import s3fs
+import xxhash
 from moto.server import ThreadedMotoServer
 
 import sage
@@ -193,7 +194,7 @@ def test_passing_server_errors_are_retried(faults, tmp_path, monkeypatch):
     monkeypatch.setenv("SAGE_CACHE", str(tmp_path))
     faults["HEAD"].append((502, "BadGateway", False))
     faults["GET"].append((503, "ServiceUnavailable", False))
-    assert folder.fetch("file").read_text() == "content"
+    assert folder.fetch("file", xxhash.xxh3_64_hexdigest(b"content")).read_text() == "content"
     assert not any(faults.values())
 
 
