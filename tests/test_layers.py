@@ -20,8 +20,6 @@ from sage.nn.tables import RowTable
 from sage.query.published import Published
 from sage.sampling.batches import sample_batch
 from sage.sampling.neighbours import Neighbours
-from sage.store.segments import Segment
-from sage.training.checkpoints import load_network
 from sage.training.feed import Feed
 from tests.messy import as_tensors, assert_same_with_gradients, keys_of, messy_lists
 from tests.runs import vectors_of
@@ -131,7 +129,7 @@ def test_export_equals_a_forward_pass_over_whole_neighbourhoods(aggregator, worl
     sage.run(job, quiet=True).export(tmp_path / "vectors")
     published = Published(tmp_path / "out")
     graph = published.graph
-    network = load_network(graph, Segment(published.output, published.version["weights"]))
+    network = published.network
     sampled = Feed(graph, graph.adjacency(), network).sample(np.arange(graph.num_nodes), [999, 999], 0, training=False)
     with torch.no_grad():
         expected = functional.normalize(network(as_tensors(sampled))).numpy()

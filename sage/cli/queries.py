@@ -192,13 +192,15 @@ def embed(
 
 def predict(
     out: Out,
-    file: Annotated[str | None, Argument(metavar="[FILE]", help="Nodes to label, new or not. Default: all.")] = None,
+    file: Annotated[str | None, Argument(metavar="[FILE]", help="What to predict for. Default: all nodes.")] = None,
     edges: Edges = None,
+    k: Annotated[int | None, Option("-k", metavar="N", help="Results for each row, where the task ranks.")] = None,
     as_json: Json = False,
     to: ToFile = None,
 ) -> None:
-    """Label nodes with a `classify-nodes` model."""
-    _show([_load(out).predict(file, edges=_named_files(edges, "--edges"))], as_json, to)
+    """Predict with a model of any task other than `recommend` and `embed`."""
+    table = _load(out).predict(file, edges=_named_files(edges, "--edges"), k=k, to=to)
+    print(f"Wrote {to}.", file=sys.stderr) if to else _show([table], as_json, None)
 
 
 def info(out: Out, as_json: Json = False) -> None:

@@ -15,9 +15,9 @@ from sage.core.hosts import Host, Hosts
 from sage.core.ragged import Ragged
 from sage.core.threads import ranges
 from sage.inference.indexing import open_index
-from sage.query.output import embedding_table, plain, write_embeddings, write_tables
+from sage.query.output import embedding_table, plain, write_embeddings
 from sage.query.published import Published
-from sage.query.results import Catalogue, as_ids, check_k, is_table
+from sage.query.results import as_ids, check_k, is_table
 from sage.retrieval.index import Index
 from sage.store import versions
 from sage.store.graph import StoredGraph
@@ -52,7 +52,7 @@ class Model:
     def __init__(self, location: Location, hosts: Hosts | None = None) -> None:
         self._published = Published(location, hosts)
         self.job, self._graph = self._published.job, self._published.graph
-        self._catalogues: dict[str, Catalogue] = {}
+        self._catalogue = self._published.catalogue
         self._indexes: dict[str, Index] = {}
 
     def __repr__(self) -> str:
@@ -65,11 +65,6 @@ class Model:
     @cached_property
     def report(self) -> dict[str, Any]:
         return dict(json.loads(self._published.segment.fetch("report.json").read_text("utf-8")))
-
-    def _catalogue(self, node_type: str) -> Catalogue:
-        if node_type not in self._catalogues:
-            self._catalogues[node_type] = Catalogue(self._graph, node_type)
-        return self._catalogues[node_type]
 
     def recommend(self, ids: Any = None, k: int = 10, **options: Any) -> pa.Table:
         """The best k candidates for known ids. See `recommendations` for the options."""
@@ -210,25 +205,6 @@ class Model:
         vectors = {name: (self._graph.ids(name), self._published.state(f"{space}/{name}").values) for name in types}
         write_embeddings(vectors, to, self._about(space) | {"nodes": "all"})
 
-    def _compute(
-        self, space: str, types: list[str], edges: Any, nodes: Mapping[str, Any]
-    ) -> dict[str, tuple[pa.Array, np.ndarray]]:
-        from sage.query.additions import embedding_request, read_edge_tables, read_node_tables
-
-        request = embedding_request(
-            self._graph, read_edge_tables(self._graph, edges), read_node_tables(self._graph, nodes)
-        )
-        if not request.chunks:
-            return {}
-        if not request.named.keys() & set(types):
-            raise QueryError(f"These tables name no {' or '.join(types)}, and only those have {space} vectors.")
-        states = self._published.compute(request)
-        return {
-            name: (named.ids, states.fresh[f"{space}/{name}"][np.searchsorted(states.positions, named.positions)])
-            for name, named in request.named.items()
-            if name in types
-        }
-
     def embed(
         self,
         edges: Any = None,
@@ -246,36 +222,16 @@ class Model:
             raise QueryError("There is nothing to embed. Give edges, nodes or both.")
         if not isinstance(nodes, Mapping | None):
             raise QueryError(f"`nodes` maps node types to tables, such as {{{self.job.candidate_type!r}: table}}.")
-        vectors = self._compute(space, self._space_types(space), edges, nodes or {})
+        vectors = self._published.embed(space, self._space_types(space), edges, nodes or {})
         if to is not None:
             write_embeddings(vectors, to, self._about(space) | {"nodes": "some"})
         return {name: embedding_table(*found) for name, found in vectors.items()}
 
-    def predict(self, nodes: Any = None, *, edges: Any = None, to: Location | None = None) -> pa.Table:
-        """`id, label, score` for every node, or for those in a table, which may be new and may come with edges."""
-        if self.job.predicts_links:
-            raise QueryError(f"This model's task is {self.job.task}, which has no labels. Use recommend or similar.")
-        name, catalogue = self.job.candidate_type, self._catalogue(self.job.candidate_type)
-        stored = self._published.state(f"logits/{name}").values
-        if edges is not None and nodes is not None and not is_table(nodes):
-            nodes = pa.table({self.job.id_column(name): as_ids(nodes)})
-        if nodes is None and edges is None:
-            ids, logits = catalogue.ids.take(catalogue.index.order), stored[catalogue.index.order]
-        elif nodes is None or is_table(nodes):
-            found = self._compute("logits", [name], edges, {} if nodes is None else {name: nodes})
-            ids, logits = found.get(name, (catalogue.ids[:0], stored[:0]))
-            if nodes is not None:  # the table's own nodes come first
-                ids = ids[: len(catalogue.listed(nodes))]
-        else:
-            rows = catalogue.rows(as_ids(nodes), "For a new node, give a table of its features.")
-            ids, logits = catalogue.ids.take(rows), stored[rows]
-        logits = logits[: len(ids)]
-        classes = pa.ipc.open_file(str(self._published.segment.fetch("classes.arrow"))).read_all().column(0)
-        scores = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
-        table = pa.table({"id": plain(ids), "label": classes.take(logits.argmax(axis=1)), "score": scores})
-        if to is not None:
-            write_tables([table], to)
-        return table
+    def predict(self, nodes: Any = None, *, to: Location | None = None, **options: Any) -> pa.Table:
+        """The task's predictions for a table, a file or ids. The docs give each task's options and columns."""
+        from sage.query.predictions import predictions
+
+        return predictions(self._published, nodes, to, options)
 
     def info(self) -> dict[str, Any]:
         output, live, report = self._published.output, self._published.version, self.report

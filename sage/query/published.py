@@ -1,17 +1,20 @@
 """One published version, opened lazily: a query on a known id loads neither weights nor torch."""
 
 import os
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
-from sage.core.errors import StoreError
+from sage.core.errors import QueryError, StoreError
 from sage.core.files import Folder
 from sage.core.hosts import Host, Hosts
 from sage.core.job import Job
 from sage.core.spread import Piece, Spread, lend
 from sage.inference.states import Chunk, Rows, States
+from sage.query.results import Catalogue
 from sage.store import versions
 from sage.store.graph import StoredGraph
 from sage.store.segments import Segment
@@ -53,6 +56,16 @@ class Published:
             self.graph = ShardedGraph(self.graph.segment, self.graph.job, hosts)
         self.job, self.segment = self.graph.job, Segment(self.output, live["model"])
         self._states: dict[str, Rows] = {}
+        self._catalogues: dict[str, Catalogue] = {}
+
+    def catalogue(self, node_type: str) -> Catalogue:
+        if node_type not in self._catalogues:
+            self._catalogues[node_type] = Catalogue(self.graph, node_type)
+        return self._catalogues[node_type]
+
+    def vectors(self, space: str, node_type: str) -> np.ndarray:
+        """By the catalogue's rows."""
+        return self.state(f"{space}/{node_type}").values
 
     def state(self, name: str) -> Rows:
         if name not in self._states:
@@ -65,10 +78,11 @@ class Published:
         return self._states[name]
 
     @cached_property
-    def _network(self) -> "Network":
+    def network(self) -> "Network":
+        from sage.tasks.registry import task_class
         from sage.training.checkpoints import load_network
 
-        return load_network(self.graph, Segment(self.output, self.version["weights"]))
+        return load_network(self.graph, Segment(self.output, self.version["weights"]), task_class(self.job).network_for)
 
     @cached_property
     def _id_types(self) -> list[str]:
@@ -85,7 +99,7 @@ class Published:
             return np.zeros((len(chunk), self.job.model.dim or 0), np.float32)
         from sage.inference.learned import node_inputs
 
-        return node_inputs(self.graph, self._network, chunk, with_ids)
+        return node_inputs(self.graph, self.network, chunk, with_ids)
 
     def compute(self, request: "Request") -> States:
         """The states of a request's nodes, at one hop a pass."""
@@ -97,7 +111,7 @@ class Published:
         if request.edge_features:
             from sage.inference.learned import edge_gates
 
-            gates = np.concatenate([gates[:-1], edge_gates(self._network, request.edge_features)])
+            gates = np.concatenate([gates[:-1], edge_gates(self.network, request.edge_features)])
         embedder: Embedder
         if blend:
             context = {name: np.array(values) for name, values in blend["context"].items()}
@@ -113,6 +127,26 @@ class Published:
         else:
             from sage.inference.learned import Layers
 
-            embedder = Layers(self.graph, "all", self._network, gates)
+            embedder = Layers(self.graph, "all", self.network, gates)
         stored = {name: self.state(name) for name in self.segment.manifest["states"]} | embedder.given_states()
         return sweep_chunks(request.chunks, request.shared, embedder.passes(False), stored)
+
+    def embed(
+        self, space: str, types: list[str], edges: Any, nodes: Mapping[str, Any]
+    ) -> dict[str, tuple[pa.Array, np.ndarray]]:
+        """Ids and vectors of the nodes of these types that the user's tables name."""
+        from sage.query.additions import embedding_request, read_edge_tables, read_node_tables
+
+        request = embedding_request(
+            self.graph, read_edge_tables(self.graph, edges), read_node_tables(self.graph, nodes)
+        )
+        if not request.chunks:
+            return {}
+        if not request.named.keys() & set(types):
+            raise QueryError(f"These tables name no {' or '.join(types)}, and only those have {space} vectors.")
+        states = self.compute(request)
+        return {
+            name: (named.ids, states.fresh[f"{space}/{name}"][np.searchsorted(states.positions, named.positions)])
+            for name, named in request.named.items()
+            if name in types
+        }

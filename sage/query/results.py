@@ -58,6 +58,11 @@ class Catalogue:
     def ids(self) -> pa.Array:
         return plain(self.index.ids)
 
+    @property
+    def order(self) -> np.ndarray:
+        """The rows, by id."""
+        return self.index.order
+
     def rows(self, ids: list[Any] | pa.Array, advice: str = "") -> np.ndarray:
         rows = self.index.find(ids)
         if len(rows) and rows.min() < 0:

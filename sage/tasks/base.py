@@ -35,6 +35,10 @@ class Task(ABC):
         return Feed(self.graph, self.adjacency, self.network)
 
     @classmethod
+    def network_for(cls, graph: StoredGraph, id_types: list[str], outputs: int) -> Network:
+        return Network(graph, id_types, outputs)
+
+    @classmethod
     @abstractmethod
     def outputs(cls, graph: StoredGraph) -> int:
         """The width of the encoder's last layer."""

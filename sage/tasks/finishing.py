@@ -18,7 +18,7 @@ from sage.training.checkpoints import load_network
 
 
 def _trained(graph: StoredGraph, weights: Segment, view: str) -> Task:
-    network, options = load_network(graph, weights), graph.job.train
+    network, options = load_network(graph, weights, task_class(graph.job).network_for), graph.job.train
     network.place(choose_device("cpu" if options.device == "cpu" else "auto"))  # the GPUs may be on other machines
     return task_class(graph.job)(graph, graph.view(view), network)
 

@@ -15,7 +15,6 @@ from sage.tasks.base import Task
 from sage.tasks.registry import task_class
 from sage.training.checkpoints import Checkpoints, save_weights
 from sage.training.loop import Loop, Plan
-from sage.training.network import Network
 from sage.training.workers import Workers
 
 _VALIDATIONS = 10
@@ -67,7 +66,7 @@ class Fitting:
     def task(self, view: str) -> Task:
         """A task with fresh weights."""
         job, kind = self.graph.job, task_class(self.graph.job)
-        network = Network(self.graph, self.id_types, kind.outputs(self.graph))
+        network = kind.network_for(self.graph, self.id_types, kind.outputs(self.graph))
         network.make_tables(self.graph)
         network.place(choose_device(job.train.device))
         return kind(self.graph, self.graph.view(view), network)

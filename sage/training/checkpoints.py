@@ -1,5 +1,6 @@
 """Weights and training state on disk: safetensors, with id tables in files by partition."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -35,8 +36,8 @@ def restore_weights(segment: Segment, graph: StoredGraph, network: Network) -> d
     return tensors
 
 
-def load_network(graph: StoredGraph, weights: Segment) -> Network:
-    network = Network(graph, weights.manifest["id_types"], weights.manifest["outputs"])
+def load_network(graph: StoredGraph, weights: Segment, make: Callable[..., Network]) -> Network:
+    network = make(graph, weights.manifest["id_types"], weights.manifest["outputs"])
     restore_weights(weights, graph, network)
     return network.eval()
 
