@@ -2,12 +2,15 @@
 
 import numpy as np
 import pyarrow.parquet as pq
+import pytest
 import yaml
 from safetensors.numpy import load_file
 
+import sage
 from sage.core.files import Folder
 from sage.store import versions
 from sage.store.segments import Segment
+from sage.training.loop import Loop
 from tests.worlds import genre_of
 
 
@@ -20,6 +23,20 @@ def on_disk(tables, folder):
 def job_file(job, folder):
     (folder / "job.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
     return folder / "job.yaml"
+
+
+def interrupted(job, after, **options):
+    """Run until so many steps have been taken, and stop as Ctrl-C would."""
+    take_step, taken = Loop._take_step, iter(range(after))
+
+    def step_or_stop(loop, batch):
+        if next(taken, None) is None:
+            raise KeyboardInterrupt
+        return take_step(loop, batch)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Loop, "_take_step", step_or_stop)
+        sage.run(job, quiet=True, **options)
 
 
 def weights_of(output):

@@ -9,9 +9,8 @@ import pytest
 
 import sage
 from sage.core.errors import TrainingError
-from sage.training.loop import Loop
 from sage.training.stopping import Stopping
-from tests.runs import assert_same_weights, job_file, on_disk, weights_of
+from tests.runs import assert_same_weights, interrupted, job_file, on_disk, weights_of
 from tests.worlds import command, paper_job, paper_tables, shop_job
 
 SMALL = {"dim": 16, "hidden": 16}
@@ -20,20 +19,6 @@ SMALL = {"dim": 16, "hidden": 16}
 @pytest.fixture(scope="module")
 def papers():
     return paper_tables(np.random.default_rng(0))
-
-
-def interrupted(job, after):
-    """Run until so many steps have been taken, and stop as Ctrl-C would."""
-    take_step, taken = Loop._take_step, iter(range(after))
-
-    def step_or_stop(loop, batch):
-        if next(taken, None) is None:
-            raise KeyboardInterrupt
-        return take_step(loop, batch)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Loop, "_take_step", step_or_stop)
-        sage.run(job, quiet=True)
 
 
 def test_a_killed_run_resumes_to_the_same_weights(shop, tmp_path, capsys):

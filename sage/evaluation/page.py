@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from sage.evaluation.choices import blend_choices, rerank_weights
 from sage.evaluation.plots import Bar, Curves, bars, curves
-from sage.evaluation.verdict import figure, metric_name, population, verdict
+from sage.evaluation.terms import Terms
+from sage.evaluation.verdict import figure, population, verdict
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -27,22 +28,25 @@ def _template() -> "Template":
 
 
 def _comparison(methods: dict[str, Any], key: str, chance: float | None = None) -> list[Bar]:
-    values = {name: figures[key] for name, figures in methods.items()}
+    values = {name: figures[key] for name, figures in methods.items() if key in figures}
     if chance is not None and key == "recall":
         values["chance"] = {"mean": chance}
     return bars([(name, figure(it), it["mean"], it.get("interval", 0)) for name, it in values.items()])
 
 
 def _quality(report: dict[str, Any]) -> dict[str, Any]:
-    measured = report["evaluation"]
+    measured, terms = report["evaluation"], Terms.of(report)
     everyone = measured["slices"]["all"]
     keys = list(everyone["methods"]["model"])
     return {
         "metrics": {
-            metric_name(key, measured): _comparison(everyone["methods"], key, measured.get("chance_recall"))
+            terms.name(key, measured): (
+                terms.meaning(key),
+                _comparison(everyone["methods"], key, measured.get("chance_recall")),
+            )
             for key in keys
         },
-        "slice_metric": metric_name(keys[0], measured),
+        "slice_metric": terms.name(keys[0], measured),
         "slices": {
             name: (*population(report, part), _comparison(part["methods"], keys[0]))
             for name, part in measured["slices"].items()
@@ -81,6 +85,7 @@ def render_html(report: dict[str, Any]) -> str:
     return _template().render(
         report=report,
         measured=report["evaluation"],
+        terms=Terms.of(report),
         verdict=verdict(report),
         quality=_quality(report) if report["evaluation"] else None,
         loss=_learning(report["training"], "loss"),

@@ -5,7 +5,8 @@ from typing import Any
 from rich.table import Table
 
 from sage.evaluation.page import render_html
-from sage.evaluation.verdict import figure, metric_name, what_was_measured
+from sage.evaluation.terms import Terms, judged_metric
+from sage.evaluation.verdict import figure, what_was_measured
 from sage.store.graph import StoredGraph, has_features
 
 __all__ = ["build_report", "headline", "loses_to_baseline", "render_html"]
@@ -16,6 +17,8 @@ REPORT_FORMAT = 1
 def _signals(graph: StoredGraph) -> list[str]:
     """What the job's data offers. A tuned weight on anything else has no effect."""
     job, several = graph.job, len(graph.relations) > 1
+    if job.task not in ("recommend", "embed"):
+        return []
     offered = {
         "time": job.edges[job.predicted].time,
         "weight": job.edges[job.predicted].weight,
@@ -52,7 +55,7 @@ def build_report(
         "training": training,
         "tuning": model.get("tuning", {}),
         "evaluation": measured,
-        "indexes": model["indexes"],
+        "indexes": model.get("indexes", {}),
         "stages": stages,
     }
 
@@ -64,16 +67,17 @@ def headline(report: dict[str, Any]) -> list[Any]:
         return [what_was_measured(report)]
     methods = measured["slices"]["all"]["methods"]
     keys = list(methods["model"])[:2]
-    table = Table("", *(metric_name(key, measured) for key in keys), box=None)
+    table = Table("", *(Terms.of(report).name(key, measured) for key in keys), box=None)
     for name, figures in methods.items():
         table.add_row(report["model"] if name == "model" else name, *(figure(figures[key]) for key in keys))
     return [what_was_measured(report), table]
 
 
 def loses_to_baseline(report: dict[str, Any]) -> str | None:
-    """How the model loses to popularity, or to guessing the commonest class; None if it does not."""
-    methods = report["evaluation"]["slices"]["all"]["methods"] if report["evaluation"] else {}
-    for baseline, key in (("popularity", "recall"), ("commonest class", "accuracy")):
-        if baseline in methods and (own := methods["model"][key]["mean"]) < (other := methods[baseline][key]["mean"]):
-            return f"loses to {baseline} ({key} {own:.4f} against {other:.4f})"
+    """How the model loses to its task's plainest baseline, such as popularity; None if it does not."""
+    if not (measured := report["evaluation"]):
+        return None
+    methods, baseline, key = measured["slices"]["all"]["methods"], Terms.of(report).baseline, judged_metric(measured)
+    if baseline in methods and (own := methods["model"][key]["mean"]) < (other := methods[baseline][key]["mean"]):
+        return f"loses to {baseline} ({key} {own:.4f} against {other:.4f})"
     return None

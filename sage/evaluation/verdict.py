@@ -3,14 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-METRIC_NAMES = {
-    "recall": "Recall",
-    "ndcg": "NDCG",
-    "hit_rate": "Hit rate",
-    "mrr": "MRR",
-    "accuracy": "Accuracy",
-    "macro_f1": "Macro F1",
-}
+from sage.evaluation.terms import Terms, judged_metric
+
 OWN_METHODS = ("model", "vectors alone")
 _ENOUGH_TO_JUDGE = 20  # with fewer examples the normal approximation gives intervals that are too narrow
 
@@ -24,17 +18,14 @@ class Verdict:
     evidence: str
 
 
-def metric_name(key: str, measured: dict[str, Any]) -> str:
-    return METRIC_NAMES[key] + (f"@{measured['k']}" if "k" in measured else "")
-
-
 def figure(value: dict[str, float]) -> str:
     return f"{value['mean']:.4f}" + (f" ± {value['interval']:.4f}" if "interval" in value else "")
 
 
 def population(report: dict[str, Any], part: dict[str, Any]) -> tuple[int, str]:
     """How many were measured in a slice, and what they are."""
-    return part.get("users", part.get("nodes", 0)), "users" if report["task"] == "recommend" else "nodes"
+    terms = Terms.of(report)
+    return terms.count(part), terms.unit
 
 
 def what_was_measured(report: dict[str, Any]) -> str:
@@ -45,6 +36,8 @@ def what_was_measured(report: dict[str, Any]) -> str:
     who = f"{'a sample of ' if measured.get('sampled') else ''}{count:,} {unit}"
     which = "The published model" if measured["model"] == "published" else "The model before its refit on all the data"
     split = "test split" if measured["part"] == "test" else "validation split, which also tuned it"
+    if folds := measured.get("folds"):
+        return f"{len(folds)}-fold cross-validation, with each of {who} labelled by a model that never saw it:"
     return f"{which}, on the {split} ({who}):"
 
 
@@ -54,24 +47,24 @@ def _listed(names: list[str]) -> str:
 
 
 def _clearly_above(first: dict[str, float], second: dict[str, float]) -> bool:
-    return first["mean"] - first["interval"] > second["mean"] + second["interval"]
+    return first["mean"] - first.get("interval", 0) > second["mean"] + second.get("interval", 0)
 
 
 def verdict(report: dict[str, Any]) -> Verdict:
-    """Judged on recall or accuracy. A difference counts only if the two intervals do not overlap."""
+    """Judged on the first metric. A difference counts only if the two intervals do not overlap."""
     measured = report["evaluation"]
     if measured is None:
         advice = "To compare the model with baselines, set split.test to a fraction or a file."
         return Verdict("unclear", what_was_measured(report), advice)
     everyone = measured["slices"]["all"]
-    key = "recall" if "recall" in everyone["methods"]["model"] else "accuracy"
+    key = judged_metric(measured)
     own = everyone["methods"]["model"][key]
     others = {name: it[key] for name, it in everyone["methods"].items() if name not in OWN_METHODS}
+    evidence = f"{what_was_measured(report)} {Terms.of(report).name(key, measured)} is {figure(own)}"
+    if not others:
+        return Verdict("unclear", "There is no baseline to judge the model by.", f"{evidence}.")
     best = max(others, key=lambda name: others[name]["mean"])
-    evidence = (
-        f"{what_was_measured(report)} {metric_name(key, measured)} is {figure(own)}, "
-        f"against {figure(others[best])} for the best baseline, {best}."
-    )
+    evidence += f", against {figure(others[best])} for the best baseline, {best}."
     count, unit = population(report, everyone)
     if count < _ENOUGH_TO_JUDGE:
         return Verdict("unclear", f"Too few {unit} were held out to judge the model.", evidence)

@@ -44,6 +44,8 @@ class Encoder(nn.Module):
     initial_length = 0.1
     # Whether export samples neighbours as training did, in place of reading them all.
     samples_for_export = False
+    # Whether it can embed a node that training never saw.
+    inductive = True
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()

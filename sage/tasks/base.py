@@ -66,7 +66,10 @@ class Task(ABC):
 
     @abstractmethod
     def measure(self, part: str, tuning: dict[str, Any], model: Segment | None = None) -> dict[str, Any] | None:
-        """The report's figures on `valid` or `test`, or None if that is empty. `model` holds an export to use."""
+        """The report's figures on `valid` or `test`, or None if that is empty. `model` holds an export to use.
+
+        `sage.evaluation.terms.Terms.figures` gives them their form.
+        """
 
     @abstractmethod
     def export(self, tuning: dict[str, Any], model: Segment, reporter: Reporter) -> None:

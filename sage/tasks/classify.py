@@ -16,6 +16,7 @@ from sage.core.errors import DataError
 from sage.core.progress import Reporter
 from sage.core.seeds import derive
 from sage.evaluation.metrics import classification_metrics
+from sage.evaluation.terms import Terms
 from sage.inference.export import export_states
 from sage.inference.indexing import index_spaces
 from sage.inference.learned import Layers, edge_gates
@@ -166,7 +167,8 @@ class ClassifyNodes(Task):
         methods = {
             name: classification_metrics(it, self._labels[rows], logits.shape[1]) for name, it in guesses.items()
         }
-        return {"slices": {"all": {"nodes": len(rows), "methods": methods}}}
+        method = "The baseline always guesses the commonest class of the training nodes."
+        return Terms("nodes", "commonest class", method).figures({"all": (len(rows), methods)})
 
     def export(self, tuning: dict[str, Any], model: Segment, reporter: Reporter) -> None:
         export_states(self._layers(), model, reporter)

@@ -8,6 +8,7 @@ from sage.core.files import Folder
 from sage.core.progress import Reporter
 from sage.evaluation.page import render_html
 from sage.evaluation.report import build_report
+from sage.evaluation.terms import Terms
 from sage.nn.compute import choose_device, torch_threads
 from sage.store.graph import StoredGraph
 from sage.store.segments import Segment, manifest_text, read_manifest
@@ -44,9 +45,8 @@ def finish(fitting: Fitting, model: Segment, reporter: Reporter) -> None:
         with reporter.stage("evaluate") as stage:
             for part in parts:
                 if figures := task.measure(part, tuning, exported):
-                    everyone = figures["slices"]["all"]
-                    stage.unit = "users" if "users" in everyone else "nodes"
-                    stage.count = everyone[stage.unit]
+                    terms = Terms.of({"task": job.task, "evaluation": figures})
+                    stage.count, stage.unit = terms.count(figures["slices"]["all"]), terms.unit
                     return {"part": part, "model": "published" if exported else "before refit", **figures}
         return None
 

@@ -1,0 +1,3 @@
+"""Recommendation, embedding and classification."""
+
+CASES = {}
