@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 class Adjacency:
     """Row v lists v's neighbours over all relations, by (time, stable key).
 
-    A relation's code is twice its number in the job, plus one where the row is the edge's source.
+    A relation's code is twice its number (see `sage.store.kinds`), plus one where the row is the edge's source.
     `relations` is None when the job has one relation and its direction follows from the row.
     Edges of a relation that has no time column have time -inf.
     """

@@ -112,6 +112,7 @@ class Edges(Section):
     path: Source = Field(description="File, folder or glob; Parquet or CSV; any fsspec URL.")
     source: End
     target: End
+    relation: str | None = Field(default=None, description="For triples: the column that names each row's relation.")
     time: str | None = Field(default=None, description="A column of numbers, dates or timestamps.")
     time_format: str | None = Field(default=None, description="A strptime format, for dates that could be misread.")
     weight: str | None = Field(default=None, description="Weighs sampling, pooling and the loss; 0 drops the edge.")
@@ -314,6 +315,10 @@ class Job(Section):
         for name, edges in self.edges.items():
             if edges.source.column == edges.target.column:
                 raise ValueError(f"edges.{name}: source and target are both {edges.source.column!r}; name two columns")
+            if edges.relation in (edges.source.column, edges.target.column):
+                raise ValueError(
+                    f"edges.{name}.relation: {edges.relation!r} is an end of the edge; name a third column"
+                )
         if not self.predicts_links and sum(bool(nodes.label) for nodes in self.nodes.values()) != 1:
             raise ValueError("classify-nodes needs `label: COLUMN` on exactly one node type")
         parts = [self.holdout.valid, self.holdout.test]

@@ -62,7 +62,9 @@ def _measurable(graph: StoredGraph) -> np.ndarray:
 
 def _from_file(graph: StoredGraph, path: str | pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     job, source = graph.job, Source(path)
-    edges = loosened(job.edges[job.predicted], source).model_copy(update={"time": None, "features": {}})
+    edges = loosened(job.edges[job.predicted], source).model_copy(
+        update={"time": None, "features": {}, "relation": None}
+    )
     rows = read_all_edges(source, edges, graph.text_types)
     users = _rows_with_strangers(graph.id_index(job.query_type), rows.sources)
     items = _rows_with_strangers(graph.id_index(job.candidate_type), rows.targets)

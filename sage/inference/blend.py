@@ -224,12 +224,10 @@ class Blend:
         return {"near": _unit(states.pool("own", chunk.lists.latest(MOST_NEIGHBOURS)))}
 
     def _far(self, chunk: Chunk, states: States) -> dict[str, np.ndarray]:
-        number, outputs = list(self.graph.relations).index(self.job.predicted), {}
+        predicted, outputs = self.graph.codes[self.job.predicted], {}
         for name in ("far", "side"):
             if chunk.node_type in self.part_types.get(name, []):
-                codes = [
-                    code for code in range(2 * len(self.graph.relations)) if (code // 2 == number) == (name == "far")
-                ]
+                codes = [code for code in range(self.graph.num_codes) if (code in predicted) == (name == "far")]
                 outputs[name] = states.pool("near", chunk.lists.of_relations(codes).latest(MOST_NEIGHBOURS))
         return outputs
 

@@ -76,7 +76,7 @@ class Layers:
 
     def _block(self, depth: int, chunk: Chunk) -> Block:
         lists, seed = chunk.lists, derive(self.graph.job.seed, "export", depth)
-        if len(codes := self.graph.message_codes()) < 2 * len(self.graph.relations):
+        if len(codes := self.graph.message_codes()) < self.graph.num_codes:
             lists = lists.of_relations(codes)
         if isinstance(self._sampler, WalkNeighbours):
             return self._sampler.hop_from(lists, chunk.positions, chunk.keys, self.fanouts[depth], seed)

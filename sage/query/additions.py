@@ -16,6 +16,7 @@ from sage.core.job import IN_MEMORY, Edges, Nodes, as_source
 from sage.core.ragged import distinct, offsets_of
 from sage.inference.states import Chunk
 from sage.store.graph import StoredGraph, has_features
+from sage.store.kinds import target_codes
 from sage.store.sorting import sort_edges
 from sage.tables.interning import stable_keys
 from sage.tables.pretrained import encoded_column
@@ -131,8 +132,9 @@ class NewEdges:
             self._feature_rows += count
         for at_source in range(1 + job.lists_sources(relation)):
             owners, others = (sources, targets) if at_source else (targets, sources)
-            keep = (owners >= 0) & (others >= 0) & ((owners != others) | (not at_source) | about["directed"])
-            code = np.full(count, 2 * list(job.edges).index(relation) + at_source, np.int16)
+            keeps_loops = not at_source or about["directed"] or "kinds" in about
+            keep = (owners >= 0) & (others >= 0) & ((owners != others) | keeps_loops)
+            code = target_codes(self.graph.relations, relation, rows.relations, count) + at_source
             piece = {"owners": owners, "indices": others, "relations": code, **columns}
             self._pieces.append({name: values[keep] for name, values in piece.items()})
 

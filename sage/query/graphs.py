@@ -24,6 +24,7 @@ from sage.sampling.neighbours import Neighbours, WeightedNeighbours
 from sage.sampling.walks import WalkNeighbours
 from sage.store import versions
 from sage.store.graph import StoredGraph
+from sage.store.kinds import kind_names
 from sage.tables.ids import IdIndex
 
 
@@ -52,9 +53,9 @@ class Graph:
         source = self._source
         if isinstance(source, GraphArrays):
             return graph_to_dgl(source)
-        lists, relations, names = source.adjacency(split), {}, list(source.relations)
+        lists, relations, names = source.adjacency(split), {}, kind_names(source.relations)
         for code in source.message_codes():
-            name, about = names[code // 2], source.relations[names[code // 2]]
+            name, about = names[code // 2][1], source.relations[names[code // 2][0]]
             if code % 2 == 0:
                 relations[code] = (about["source"], name, about["target"])
             elif about["source"] != about["target"] or lists.relations is not None:

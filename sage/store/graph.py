@@ -20,6 +20,7 @@ from sage.core.threads import prefetched, thread_count
 from sage.store import parts
 from sage.store.cache import EntryWriter
 from sage.store.holdout import TEST, VALID, VIEWS, Holdout, RandomHoldout, TimeHoldout
+from sage.store.kinds import code_ranges
 from sage.store.layout import WHOLE, Layout, Run, overlap, partition_runs
 from sage.store.lists import edge_columns, read_lists
 from sage.store.segments import Segment
@@ -46,7 +47,7 @@ class StoredGraph:
         self.node_types: dict[str, dict[str, Any]] = segment.manifest["node_types"]
         self.relations: dict[str, dict[str, Any]] = segment.manifest["relations"]
         self.layout = Layout({name: about["partition_sizes"] for name, about in self.node_types.items()})
-        self.ranges = self.layout.ranges
+        self.ranges, self.codes = self.layout.ranges, code_ranges(self.relations)
         self._entry = segment.cache.entry
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -72,6 +73,11 @@ class StoredGraph:
     @property
     def num_edges(self) -> int:
         return sum(about["count"] for about in self.relations.values())
+
+    @property
+    def num_codes(self) -> int:
+        """How many relation codes there are: two for each kind of edge."""
+        return sum(map(len, self.codes.values()))
 
     @cached_property
     def queries(self) -> range:
@@ -220,7 +226,7 @@ class StoredGraph:
     def _select(self, split: str, codes: list[int] | None) -> Adjacency:
         split = self.view(split)
         split = split if self.job.predicts_links else "all"
-        if "relations" not in edge_columns(self.job) or codes == list(range(2 * len(self.relations))):
+        if "relations" not in edge_columns(self.job) or codes == list(range(self.num_codes)):
             codes = None
         return self.selection(split, codes, self.holdout if split != "all" else None)
 
@@ -263,8 +269,7 @@ class StoredGraph:
         self.segment.cache.forget("derived-")
 
     def message_codes(self) -> list[int]:
-        directed = [about["directed"] for about in self.relations.values()]
-        return [code for code in range(2 * len(directed)) if code % 2 == 0 or not directed[code // 2]]
+        return [code for name, about in self.relations.items() for code in self.codes[name][:: 1 + about["directed"]]]
 
     def lists(self, split: str = "all") -> Adjacency:
         """Every stored list, whichever way its edges point."""
@@ -275,9 +280,9 @@ class StoredGraph:
         return self._select(split, self.message_codes())
 
     def predicted_codes(self, at_source: bool) -> list[int]:
-        code = 2 * list(self.relations).index(self.job.predicted)
+        codes = self.codes[self.job.predicted]
         one_way = self.relations[self.job.predicted]["directed"] and self.queries == self.candidates
-        return [code + at_source] if one_way else [code, code + 1]
+        return list(codes[at_source::2] if one_way else codes)
 
     def targets(self, split: str = "all") -> Adjacency:
         """For each query node, what it has in the predicted relation."""

@@ -105,6 +105,7 @@ def _describe_relation(job: Job, hosts: Hosts, name: str, tally: Tally) -> dict[
         "count": tally.count,
         "time_range": tally.time_range if edges.time and tally.count else None,
         "dropped": dict(tally.dropped),
+        **({"kinds": sorted(tally.kinds)} if edges.relation else {}),
         **(hosts.one(0, _store_edge_features, name) if edges.features and tally.count else {}),
     }
 
@@ -145,7 +146,7 @@ def _write(job: Job, segment: Segment, hosts: Hosts, reporter: Reporter) -> dict
         EdgeFile(it, run, layout.span(it, *run)) for it in node_types for run in _edge_runs(job, hosts, listed[it])
     ]
     passes(done=2, note="routing edges")
-    sizes = np.array(hosts.each(route, layout, files))
+    sizes = np.array(hosts.each(route, layout, files, relations))
     passes(done=3, note="sorting edges")
     hosts.each(store_edges, hosts, sizes)
     for file, size in zip(files, sizes.sum(axis=0), strict=True):

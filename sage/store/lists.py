@@ -11,6 +11,7 @@ from sage.core.ragged import offsets_of
 from sage.core.threads import parallel_map, ranges
 from sage.store import parts
 from sage.store.cache import EntryWriter
+from sage.store.kinds import kind_names
 from sage.store.layout import Layout, Run, overlap
 from sage.store.segments import Segment
 
@@ -18,7 +19,7 @@ from sage.store.segments import Segment
 def edge_columns(job: Job) -> dict[str, Any]:
     """The types of the columns that a job's lists have beside `indices`."""
     relations = job.edges
-    two_kinds = any(edges.directed and job.lists_sources(name) for name, edges in relations.items())
+    two_kinds = any(edges.relation or (edges.directed and job.lists_sources(name)) for name, edges in relations.items())
     optional = {
         "relations": (np.int16, len(relations) > 1 or two_kinds),
         "times": (np.float64, any(edges.time for edges in relations.values())),
@@ -33,7 +34,8 @@ def read_lists(segment: Segment, layout: Layout, share: Run, writer: EntryWriter
     from sage.tables.interning import index_type
 
     manifest = segment.manifest
-    ends = [about[end] for about in manifest["relations"].values() for end in ("source", "target")]
+    relations = manifest["relations"]
+    ends = [relations[table][end] for table, _ in kind_names(relations) for end in ("source", "target")]
     far_types = np.array([layout.type_number(name) for name in ends])
 
     def pieces(name: str, run: Run, nodes: range) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:

@@ -13,6 +13,7 @@ from sage.core.ragged import offsets_of
 from sage.core.threads import parallel_map, parallel_ranges, ranges, thread_count
 from sage.store import parts, sorting
 from sage.store.cache import EntryWriter
+from sage.store.kinds import Relations, target_codes
 from sage.store.layout import Layout, Run, own_runs
 from sage.store.lists import edge_columns
 from sage.store.scanning import Scan
@@ -34,8 +35,9 @@ class EdgeFile:
 class Routed:
     """One host's edges, listed at their ends and grouped by the file that holds each end."""
 
-    def __init__(self, host: Host, layout: Layout, files: list[EdgeFile]) -> None:
+    def __init__(self, host: Host, layout: Layout, files: list[EdgeFile], relations: Relations) -> None:
         self._scan: Scan = host.kept["scan"]
+        self._relations = relations
         self.layout, self.files, self.job = layout, files, self._scan.job
         self._feature_rows = host.kept.get("feature rows", {})
         kind = index_type(len(layout))
@@ -72,13 +74,18 @@ class Routed:
         feature_rows = columns.pop("feature_rows", None)
         if relation in self._feature_rows:
             columns["feature_rows"] = self._feature_rows[relation][feature_rows]
+        met = pa.array([*self._scan.tallies[f"edges/{relation}"].kinds], pa.large_string()) if edges.relation else None
+        codes = target_codes(self._relations, relation, met, 1)
         routed = []
         for at_source in range(1 + self.job.lists_sources(relation)):
             columns["owners"], columns["indices"] = (sources, targets) if at_source else (targets, sources)
             order, bounds = sorting.grouped(self._file_of.take(columns["owners"]), len(self.files))
-            if at_source and not edges.directed and (loops := sources == targets).any():  # a loop is listed once
+            one_kind = not (edges.directed or edges.relation)
+            if at_source and one_kind and (loops := sources == targets).any():  # a loop is listed once
                 bounds, order = offsets_of(~loops[order])[bounds], order[~loops[order]]
-            constants = _ABSENT | {"relations": 2 * list(self.job.edges).index(relation) + at_source}
+            if edges.relation:
+                columns["relations"] = (codes + at_source).take(columns["kinds"])
+            constants = _ABSENT | {"relations": codes[0] + at_source}
             listed = {
                 name: columns[name].take(order) if name in columns else np.full(len(order), constants[name], kind)
                 for name, kind in self.columns.items()
@@ -101,9 +108,9 @@ class Routed:
         return out
 
 
-def route(host: Host, layout: Layout, files: list[EdgeFile]) -> np.ndarray:
+def route(host: Host, layout: Layout, files: list[EdgeFile], relations: Relations) -> np.ndarray:
     """Returns how many edges this host has for each file."""
-    host.kept["routed"] = routed = Routed(host, layout, files)
+    host.kept["routed"] = routed = Routed(host, layout, files, relations)
     return routed.sizes
 
 

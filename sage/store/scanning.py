@@ -13,6 +13,7 @@ import pyarrow as pa
 from sage.core.errors import DataError
 from sage.core.job import Job
 from sage.core.threads import prefetched
+from sage.store.kinds import check_kind_count
 from sage.store.spill import Spill
 from sage.tables.ids import TEXT
 from sage.tables.interning import Interner
@@ -34,6 +35,7 @@ class Tally:
     dropped: Counter[str] = field(default_factory=Counter)
     time_range: tuple[float, float] = (np.inf, -np.inf)
     families: Families = field(default_factory=dict)
+    kinds: dict[str, int] = field(default_factory=dict)  # the values of a relation column, numbered as they are met
 
     def cover(self, first: float, last: float) -> None:
         self.time_range = (min(self.time_range[0], first), max(self.time_range[1], last))
@@ -42,6 +44,7 @@ class Tally:
         self.count += other.count
         self.dropped += other.dropped
         self.cover(*other.time_range)
+        self.kinds |= other.kinds
         check_families(self.families, other.families)
 
 
@@ -99,6 +102,11 @@ class Scan:
                 "sources": self._encode(edges.source.type, rows.sources),
                 "targets": self._encode(edges.target.type, rows.targets),
             }
+            if rows.relations is not None:
+                names = rows.relations.dictionary_encode()
+                numbers = [tally.kinds.setdefault(it, len(tally.kinds)) for it in names.dictionary.to_pylist()]
+                check_kind_count(len(tally.kinds), name, edges.relation)
+                columns["kinds"] = np.array(numbers, np.int16)[np.asarray(names.indices)]
             if rows.times is not None:
                 columns["times"] = rows.times
                 tally.cover(float(rows.times.min()), float(rows.times.max()))
@@ -120,6 +128,9 @@ def check_relations(job: Job, tallies: dict[str, Tally]) -> None:
             f"{Source(job.edges[job.predicted].path).place}: relation {job.predicted!r} has no edges{reasons}. "
             "Check the path and `where`."
         )
+    kinds = 0
+    for name, edges in job.edges.items():
+        check_kind_count(kinds := kinds + max(1, len(tallies[f"edges/{name}"].kinds)), name, edges.relation)
     timed = sorted((tallies[f"edges/{name}"].time_range, name) for name in job.edges)
     timed = [(span, name) for span, name in timed if span[0] <= span[1]]
     if timed and 0 < 500 * timed[0][0][1] < timed[-1][0][0] > 1e8:

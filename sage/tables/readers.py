@@ -26,6 +26,7 @@ class EdgeRows:
     times: np.ndarray | None
     weights: np.ndarray | None
     features: pa.Table | None
+    relations: pa.Array | None = None  # as text, for triples
 
 
 class _Columns:
@@ -80,6 +81,7 @@ def read_edges(
     features, time = list(edges.features), edges.time
     names = [
         *(end.column for end in ends),
+        edges.relation,
         time,
         edges.weight,
         *features,
@@ -89,15 +91,15 @@ def read_edges(
     for rows in source.read(list(dict.fromkeys(name for name in names if name))):
         if condition and len(rows.table):
             rows = _keep(rows, _meets(condition, rows, edges, columns.values), dropped, "fail `where`")
-        for end in ends:
-            missing = missing_ids(rows, end.column)
+        for column in filter(None, (*(end.column for end in ends), edges.relation)):
+            missing = missing_ids(rows, column)
             if missing.any() and edges.missing_ids == "error":
                 raise rows.error(
-                    end.column,
+                    column,
                     missing,
                     "the id is missing. Fill it in, or set `missing_ids: skip` on the relation.",
                 )
-            rows = _keep(rows, ~missing, dropped, f"have no {end.column}")
+            rows = _keep(rows, ~missing, dropped, f"have no {column}")
         weights = times = None
         if edges.weight:
             numbers = columns.values.numbers(rows, edges.weight)
@@ -115,7 +117,9 @@ def read_edges(
             if (bad := ~np.isfinite(times)).any():
                 raise rows.error(time, bad, "{} is not a time. Fix the row, or leave it out with `where`.")
         sources, targets = (read_ids(rows, end.column, end.type in text_types) for end in ends)
-        yield EdgeRows(sources, targets, times, weights, pa.table(columns.read(rows, features)) if features else None)
+        described = pa.table(columns.read(rows, features)) if features else None
+        relations = read_ids(rows, edges.relation, as_text=True) if edges.relation else None
+        yield EdgeRows(sources, targets, times, weights, described, relations)
 
 
 def _keep(rows: Rows, keep: np.ndarray, dropped: Counter[str], reason: str) -> Rows:
@@ -196,4 +200,5 @@ def read_all_edges(
         np.concatenate([rows.times for rows in batches]) if edges.time else None,
         np.concatenate([rows.weights for rows in batches]) if edges.weight else None,
         concat_columns([rows.features for rows in batches]) if edges.features else None,
+        concat_ids([rows.relations for rows in batches]) if edges.relation else None,
     )

@@ -84,7 +84,7 @@ class Network(nn.Module):
         width = only["dense_width"] if self.raw else input_width(job)
         assert job.model.hidden and job.model.fanouts and job.model.aggregator
         shape = Shape(
-            *(width, job.model.hidden, outputs, len(job.model.fanouts), 2 * len(graph.relations)),
+            *(width, job.model.hidden, outputs, len(job.model.fanouts), graph.num_codes),
             *(job.model.aggregator, job.model.dropout or 0.0, job.model.options),
         )
         with torch.random.fork_rng([]):
