@@ -154,6 +154,13 @@ class ModelOptions(Section):
         default="auto", description="Which node types learn an input for each id: `auto`, `true`, `false` or a list."
     )
     dropout: Fraction | None = Field(default=None, description="Share of inputs and hidden units dropped in training.")
+    weights: Literal["full", "basis", "block", "diagonal"] | None = Field(
+        default=None, description="For `rgcn`: each relation's matrix is `full`, `basis`, `block` or `diagonal`."
+    )
+    bases: PositiveInt | None = Field(
+        default=None, description="For `rgcn`: how many bases (default: 30) or blocks (default: blocks of 4 by 4)."
+    )
+    edge_dropout: Fraction | None = Field(default=None, description="For `rgcn`: share of edges dropped in training.")
     options: dict[str, Any] = Field(default={}, description="Settings for a class of your own.")
 
 

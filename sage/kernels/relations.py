@@ -101,7 +101,9 @@ def add_products(
 
 
 @kernel
-def count_ranks(scores: np.ndarray, answers: np.ndarray, offsets: np.ndarray, known: np.ndarray, out: np.ndarray) -> None:
+def count_ranks(
+    scores: np.ndarray, answers: np.ndarray, offsets: np.ndarray, known: np.ndarray, out: np.ndarray
+) -> None:
     """Each answer's rank from 1 in its row, without the row's other `known` columns. Ties get their mean rank."""
     for row in range(len(scores)):
         values, own = scores[row], scores[row, answers[row]]

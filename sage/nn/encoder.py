@@ -20,6 +20,9 @@ class Shape:
     aggregator: str = "mean"
     dropout: float = 0.0
     options: dict[str, Any] = field(default_factory=dict)
+    weights: str = "basis"
+    bases: int | None = None
+    edge_dropout: float = 0.0
 
     @property
     def widths(self) -> list[int]:

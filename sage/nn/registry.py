@@ -9,6 +9,7 @@ MODELS = {
     "sage": "sage.nn.history:HistoryEncoder",
     "graphsage": "sage.nn.graphsage:GraphSage",
     "pinsage": "sage.nn.pinsage:PinSage",
+    "rgcn": "sage.nn.rgcn:Rgcn",
 }
 
 

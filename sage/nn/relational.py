@@ -36,10 +36,15 @@ class Groups:
     @classmethod
     def of(cls, offsets: Tensor, relations: Tensor, count: int, keep: Tensor | None) -> "Groups":
         if on_host(offsets):
+            assert array(relations).max(initial=0) < count, "a relation has no weights"
             order, bounds, lists, kinds = (np.empty(len(relations) + 1, np.int64) for _ in range(4))
             kept, starts = np.empty(0, bool) if keep is None else array(keep), np.zeros(count + 2, np.int64)
-            found = kernels.group_by_relation(array(offsets), array(relations), kept, starts, order, bounds, lists, kinds)
-            return cls(*map(torch.from_numpy, (order[: bounds[found]], bounds[: found + 1], lists[:found], kinds[:found])))
+            found = kernels.group_by_relation(
+                array(offsets), array(relations), kept, starts, order, bounds, lists, kinds
+            )
+            return cls(
+                *map(torch.from_numpy, (order[: bounds[found]], bounds[: found + 1], lists[:found], kinds[:found]))
+            )
         keys, order = (relations.long() * len(offsets) + owners(offsets, len(relations))).sort(stable=True)
         if keep is not None:
             keys, order = keys[keep[order]], order[keep[order]]
@@ -130,7 +135,12 @@ class _RelationalSum(torch.autograd.Function):
         for slab, (for_rows, part) in _slabs(gradients, len(kinds), table.shape[1]):
             kernels.scatter_add(for_rows, means.offsets[slab.start :], means.indices, weights, for_table)
             for_weight[kinds[slab.start] : kinds[slab.start] + len(part)] += part
-        return *(it if it is None else torch.from_numpy(it) for it in (for_table, for_weight, for_shares)), None, None, None
+        return (
+            *(it if it is None else torch.from_numpy(it) for it in (for_table, for_weight, for_shares)),
+            None,
+            None,
+            None,
+        )
 
 
 def _on_device(h: Tensor, weight: Tensor, shares: Tensor | None, sources: Tensor, groups: Groups, count: int) -> Tensor:

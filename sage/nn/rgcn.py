@@ -95,4 +95,6 @@ class Rgcn(Encoder):
 
     def layer(self, depth: int, h: Tensor, block: Block) -> Tensor:
         h = self.layers[depth](h, block)
-        return h if depth == len(self.layers) - 1 else nn.functional.dropout(h.relu(), self.shape.dropout, self.training)
+        return (
+            h if depth == len(self.layers) - 1 else nn.functional.dropout(h.relu(), self.shape.dropout, self.training)
+        )

@@ -86,6 +86,9 @@ class Network(nn.Module):
         shape = Shape(
             *(width, job.model.hidden, outputs, len(job.model.fanouts), graph.num_codes),
             *(job.model.aggregator, job.model.dropout or 0.0, job.model.options),
+            weights=job.model.weights or "basis",
+            bases=job.model.bases,
+            edge_dropout=job.model.edge_dropout or 0.0,
         )
         with torch.random.fork_rng([]):
             torch.manual_seed(derive(job.seed, "weights"))
