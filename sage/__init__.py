@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from sage.core.errors import SageError
     from sage.core.job import Job
     from sage.nn.encoder import Encoder, Shape
+    from sage.nn.passing import MessagePassing
     from sage.query.graphs import Graph, NeighborSampler
     from sage.query.model import Model
 
@@ -24,6 +25,7 @@ __all__ = [
     "Encoder",
     "Graph",
     "Job",
+    "MessagePassing",
     "Model",
     "NeighborSampler",
     "SageError",
@@ -38,6 +40,7 @@ _HOMES = {
     "sage.core.errors": ("SageError",),
     "sage.core.job": ("Job",),
     "sage.nn.encoder": ("Encoder", "Shape"),
+    "sage.nn.passing": ("MessagePassing",),
     "sage.query.graphs": ("Graph", "NeighborSampler"),
     "sage.query.model": ("Model",),
 }

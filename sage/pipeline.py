@@ -169,7 +169,10 @@ class Run:
         with self.reporter.stage("train") as stage:
             self.executor.train(fitting)
             records = [it.manifest["record"] for it in {fitting.first, fitting.final}]
-            stage.count, stage.unit = sum(record["steps"] for record in records), "steps"
+            stage.count, stage.unit = (
+                sum(it["steps"] for record in records for it in (record, *record.get("folds", []))),
+                "steps",
+            )
 
     def _finish(self, fitting: "Fitting") -> Segment:
         from sage.inference.serving import covisit_edges

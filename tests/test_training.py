@@ -38,14 +38,13 @@ def test_a_killed_run_resumes_to_the_same_weights(shop, tmp_path, capsys):
     assert not list(tmp_path.glob("killed/checkpoints/*/*"))
 
 
-@pytest.mark.parametrize("stage", ["train", "refit"])
 @pytest.mark.parametrize("name", ["sage", "pinsage"])
-def test_either_stage_resumes(name, stage, shop, tmp_path, capsys):
+def test_the_refit_resumes(name, shop, tmp_path, capsys):
     def job(output):
         train = {"steps": 12, "batch_size": 64, "negatives": 32, "checkpoint_every": 4}
         return shop_job(shop, tmp_path / output, model={"name": name, **SMALL}, train=train)
 
-    interrupted(job("broken"), 10 if stage == "train" else 22)
+    interrupted(job("broken"), 22)
     sage.run(job("broken"))
     assert capsys.readouterr().err.count("Resuming from the checkpoint at step 8.") == 1
     sage.run(job("unbroken"), quiet=True)

@@ -78,6 +78,40 @@ def paper_job(tables, output, **changes):
     }
 
 
+def ring_tables(random, graphs=60):
+    """Each graph is a ring with two `N` atoms. Its shape says whether they are bonded, which only the edges tell."""
+    sizes, shapes = random.integers(6, 10, graphs), random.permutation(graphs) % 2
+    graph = np.repeat(np.arange(graphs), sizes)
+    atom = np.arange(len(graph))
+    place = atom - (np.cumsum(sizes) - sizes)[graph]
+    element = np.where((place == 0) | (place == np.where(shapes, 1, 3)[graph]), "N", "C")
+    return {
+        "nodes": pa.table({"id": atom, "graph": graph, "element": element}),
+        "edges": pa.table({"a": atom, "b": atom - place + (place + 1) % sizes[graph]}),
+        "graphs": pa.table({"graph": np.arange(graphs), "shape": np.where(shapes, "bonded", "apart")}),
+    }
+
+
+def ring_job(tables, output, **changes):
+    def relation(table, source, target):
+        ends = [{"type": "ring" if column == "graph" else "atom", "column": column} for column in (source, target)]
+        return {"path": tables[table], "source": ends[0], "target": ends[1]}
+
+    return {
+        "task": "classify-graphs",
+        "output": str(output),
+        "nodes": {
+            "atom": {"path": tables["nodes"], "features": {"element": "category"}},
+            "ring": {"path": tables["graphs"], "id": "graph", "label": "shape"},
+        },
+        "edges": {"bond": relation("edges", "a", "b"), "in": relation("nodes", "id", "graph")},
+        "split": {"folds": 2},
+        "model": {"hidden": 16, "fanouts": [3, 3]},
+        "train": {"steps": 50, "learning_rate": 0.01, "threads": 1},
+        **changes,
+    }
+
+
 def command(*arguments, **options):
     """Run `sage` as a user would."""
     line = [sys.executable, "-m", "sage", *map(str, arguments)]

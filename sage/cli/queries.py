@@ -194,12 +194,15 @@ def predict(
     out: Out,
     file: Annotated[str | None, Argument(metavar="[FILE]", help="What to predict for. Default: all nodes.")] = None,
     edges: Edges = None,
+    features: Annotated[list[str] | None, Option(metavar="TYPE=FILE", help="New graphs' own features.")] = None,
     k: Annotated[int | None, Option("-k", metavar="N", help="Results for each row, where the task ranks.")] = None,
     as_json: Json = False,
     to: ToFile = None,
 ) -> None:
     """Predict with a model of any task other than `recommend` and `embed`."""
-    table = _load(out).predict(file, edges=_named_files(edges, "--edges"), k=k, to=to)
+    table = _load(out).predict(
+        file, edges=_named_files(edges, "--edges"), features=_named_files(features, "--features"), k=k, to=to
+    )
     print(f"Wrote {to}.", file=sys.stderr) if to else _show([table], as_json, None)
 
 

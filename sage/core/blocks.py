@@ -16,6 +16,7 @@ class Block:
     `indices` are rows of `src_nodes`, which starts with `dst_nodes`. If `src_nodes` is None the hop
     is not relabelled, and both `indices` and `dst_nodes` are rows of a table of all nodes.
     `edges` are positions in the sampled adjacency; walks have none, and weigh by visit counts.
+    For models that ask, `degrees` has each source's degree before sampling, and `features` a row for each edge.
     """
 
     dst_nodes: Array
@@ -26,6 +27,8 @@ class Block:
     edges: Array | None = None
     relations: Array | None = None
     feature_rows: Array | None = None
+    degrees: Array | None = None
+    features: Array | None = None
 
     @property
     def num_dst(self) -> int:

@@ -94,8 +94,11 @@ class Nodes(Section):
     id: str = Field(default="id", description="The column of ids.")
     features: Features = Field(default={}, description="Columns that the model reads, each with its kind.")
     keep: list[str] = Field(default=[], description="Columns shown in results and usable in `where`.")
-    label: str | None = Field(default=None, description="The class column, for `classify-nodes`.")
-    split: str | None = Field(default=None, description="A column of train, valid and test, for `classify-nodes`.")
+    label: str | None = Field(default=None, description="The class column, to classify by. Lists give several labels.")
+    label_separator: str | None = Field(default=None, min_length=1, description="Splits labels held in one string.")
+    split: str | None = Field(
+        default=None, description="A column of train, valid and test, or of folds, to classify by."
+    )
 
     @property
     def columns(self) -> list[str]:
@@ -132,6 +135,7 @@ class Split(Section):
         default=None, description="A fraction or a path. Default: 0.05, or 0.1 with no test fraction."
     )
     test: Holdout = Field(default=None, description="A fraction or a path. Default: 0.1, or 0 if `valid` is a path.")
+    folds: int | None = Field(default=None, ge=2, description="To classify: cross-validate, then train on everything.")
 
 
 class Walks(Section):
@@ -141,7 +145,10 @@ class Walks(Section):
 
 
 class ModelOptions(Section):
-    name: str = Field(default="sage", description="`sage`, `graphsage`, `pinsage` or `package.module:Class`.")
+    name: str = Field(
+        default="sage",
+        description="`sage` for the task's best model, [another](choosing.md), or `package.module:Class`.",
+    )
     dim: PositiveInt | None = Field(default=None, description="Width of the vectors.")
     hidden: PositiveInt | None = Field(default=None, description="Width of the inner layers.")
     fanouts: list[PositiveInt] | None = Field(
@@ -149,6 +156,9 @@ class ModelOptions(Section):
     )
     aggregator: Literal["mean", "pool", "lstm", "gcn"] | None = Field(
         default=None, description="For `graphsage`: `mean`, `gcn`, `pool` or `lstm`."
+    )
+    readout: Literal["sum", "mean", "attention"] | None = Field(
+        default=None, description="For `classify-graphs`: `sum`, `mean` or `attention`."
     )
     ids: Literal["auto"] | bool | list[str] = Field(
         default="auto", description="Which node types learn an input for each id: `auto`, `true`, `false` or a list."
@@ -161,7 +171,7 @@ class ModelOptions(Section):
         default=None, description="For `rgcn`: how many bases (default: 30) or blocks (default: blocks of 4 by 4)."
     )
     edge_dropout: Fraction | None = Field(default=None, description="For `rgcn`: share of edges dropped in training.")
-    options: dict[str, Any] = Field(default={}, description="Settings for a class of your own.")
+    options: dict[str, Any] = Field(default={}, description="The model's own settings.")
 
 
 class Samplers(Section):
@@ -234,8 +244,8 @@ class GraphOptions(Section):
 class Job(Section):
     """Everything that `sage run` needs."""
 
-    task: Literal["recommend", "embed", "classify-nodes"] = Field(
-        default="recommend", description="`recommend`, `embed` or `classify-nodes`."
+    task: Literal["recommend", "embed", "classify-nodes", "classify-graphs"] = Field(
+        default="recommend", description="What to learn: see [Choosing a model](choosing.md)."
     )
     output: Annotated[str, BeforeValidator(as_source)] | None = Field(default=None, description="A folder or URL.")
     seed: int = Field(default=0, description="The same data, job and seed give the same result.")
@@ -257,8 +267,22 @@ class Job(Section):
         return self.predict or next(iter(self.edges))
 
     @property
+    def classifies(self) -> bool:
+        return self.task in ("classify-nodes", "classify-graphs")
+
+    @property
     def predicts_links(self) -> bool:
-        return self.task != "classify-nodes"
+        return not self.classifies
+
+    @property
+    def folds(self) -> int:
+        return (self.split and self.split.folds) or 0
+
+    @property
+    def memberships(self) -> list[str]:
+        """The relations that say which graph a node is in."""
+        pooled = self.task == "classify-graphs"
+        return [name for name, edges in self.edges.items() if pooled and edges.target.type == self.candidate_type]
 
     @property
     def node_types(self) -> list[str]:
@@ -296,13 +320,24 @@ class Job(Section):
         """The split with its defaults filled in."""
         split = self.split or Split()
         labelled = not self.predicts_links and self.nodes[self.candidate_type].split
-        if labelled:
+        if labelled or split.folds:
             return Split(by="random", valid=0, test=0)
         timed = self.predicts_links and self.edges[self.predicted].time
         test = split.test if split.test is not None else 0.1 if isinstance(split.valid, float | None) else 0.0
         carved = 0.0 if self.train.steps else 0.05 if isinstance(test, float) and test else 0.1
         valid = carved if split.valid is None else split.valid
         return Split(by=split.by or ("time" if timed else "random"), valid=valid, test=test)
+
+    def _check_memberships(self) -> None:
+        graphs = self.candidate_type
+        inner = self.edges.keys() - set(self.memberships)
+        if not inner or any(edges.source.type == graphs for edges in self.edges.values()):
+            raise ValueError(
+                f"classify-graphs needs a relation among the nodes, and one whose target is {graphs!r} to say which "
+                f"graph each node is in; no relation may have {graphs!r} as its source"
+            )
+        for name in self.memberships:  # a graph sends its nodes no messages
+            self.edges[name] = self.edges[name].model_copy(update={"directed": True})
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -327,12 +362,16 @@ class Job(Section):
                     f"edges.{name}.relation: {edges.relation!r} is an end of the edge; name a third column"
                 )
         if not self.predicts_links and sum(bool(nodes.label) for nodes in self.nodes.values()) != 1:
-            raise ValueError("classify-nodes needs `label: COLUMN` on exactly one node type")
+            raise ValueError(f"{self.task} needs `label: COLUMN` on exactly one node type")
+        if self.split and self.split.folds and (not self.classifies or self.split.valid or self.split.test):
+            raise ValueError("split.folds is for classifying, and takes the place of valid and test; remove one")
+        if self.task == "classify-graphs":
+            self._check_memberships()
         parts = [self.holdout.valid, self.holdout.test]
         if sum(part for part in parts if isinstance(part, float)) >= 1:
             raise ValueError("split: valid and test leave nothing to train on; lower them")
         if not self.predicts_links and not all(isinstance(part, float) for part in parts):
-            raise ValueError("split: classify-nodes takes fractions here, or a `split` column on its nodes")
+            raise ValueError(f"split: {self.task} takes fractions here, or a `split` column on its nodes")
         timed = self.predicts_links and self.edges[self.predicted].time
         if (self.holdout.by == "time" or self.samplers.temporal) and not timed:
             raise ValueError("`split.by: time` and `samplers.temporal` need `time` on a predicted relation")

@@ -52,6 +52,10 @@ def _quality(report: dict[str, Any]) -> dict[str, Any]:
             for name, part in measured["slices"].items()
             if part != everyone
         },
+        "folds": _comparison(
+            {f"fold {number}": it["methods"]["model"] for number, it in enumerate(measured.get("folds", []), 1)},
+            keys[0],
+        ),
         "coverage": bars([(name, f"{share:.1%}", share, 0) for name, share in measured.get("coverage", {}).items()]),
     }
 

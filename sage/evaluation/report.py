@@ -49,6 +49,7 @@ def build_report(
         "split": {
             key: value if isinstance(value, float) or key == "by" else "file"
             for key, value in vars(job.holdout).items()
+            if key != "folds"
         },
         "signals": _signals(graph),
         "validation_metric": metric,

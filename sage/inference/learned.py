@@ -9,18 +9,20 @@ import torch
 
 from sage.core.adjacency import Adjacency
 from sage.core.blocks import Block, to_device
+from sage.core.errors import QueryError
 from sage.core.features import FeatureRows
 from sage.core.seeds import derive
 from sage.inference.states import MOST_NEIGHBOURS, Chunk, Pass, Rows, States
 from sage.kernels.host import unit
 from sage.nn.inputs import InputBatch
-from sage.sampling.batches import relabel
+from sage.sampling.batches import edgeless_block, relabel
 from sage.sampling.neighbours import Neighbours
 from sage.sampling.registry import neighbour_sampler
 from sage.sampling.walks import WalkNeighbours
-from sage.store.graph import StoredGraph, has_features
+from sage.store.graph import StoredGraph
 from sage.training.feed import input_group
 from sage.training.network import Network
+from sage.training.pooling import PoolingNetwork
 
 _TIE_BREAK = 1e-4
 
@@ -29,18 +31,18 @@ def node_inputs(graph: StoredGraph, network: Network, chunk: Chunk, with_ids: bo
     name, ids = chunk.node_type, None
     if with_ids and name in network.id_types:
         ids = np.where(chunk.positions < graph.num_nodes, chunk.positions - graph.ranges[name].start, -1)
-    features = chunk.features() if has_features(graph.node_types[name]) else None
+    features = chunk.features() if name in network.described else None
     groups = [] if ids is None and features is None else [input_group(name, None, features, ids)]
     with torch.no_grad():
         return network.inputs(to_device(InputBatch(len(chunk), groups), network.device), network.device).cpu().numpy()
 
 
 def edge_gates(network: Network, features: dict[str, FeatureRows]) -> np.ndarray:
-    """The gate of each feature row, by relation in order, and a last one of 1 for edges that have none."""
+    """The gate of each feature row, by relation in order, and a last one for edges that have none."""
     batches = [InputBatch(len(rows), [input_group(f"edges/{name}", None, rows)]) for name, rows in features.items()]
     with torch.no_grad():
-        gates = [network.edge_gates(to_device(batch, network.device)).cpu().numpy() for batch in batches]
-    return np.concatenate([*gates, np.ones(1, np.float32)])
+        gates = [network.edge_gates(to_device(batch, network.device)) for batch in (*batches, InputBatch(1, []))]
+    return torch.cat(gates).cpu().numpy()
 
 
 class Layers:
@@ -64,10 +66,29 @@ class Layers:
 
     def passes(self, whole_graph: bool) -> list[Pass]:
         types = list(self.graph.node_types)
-        layers = [Pass(types, partial(self._layer, depth)) for depth in range(len(self.fanouts))]
-        return layers if whole_graph and self.network.raw else [Pass(types, self._inputs), *layers]
+        pooled = [self.graph.job.candidate_type] if isinstance(self.network, PoolingNetwork) else []
+        members = [name for name in types if name not in pooled]
+        return [
+            *([] if whole_graph and self.network.raw else [Pass(types, self._inputs)]),
+            *([Pass(types, self._degrees)] if self.network.encoder.reads_degrees else []),
+            *(Pass(members, partial(self._layer, depth)) for depth in range(len(self.fanouts))),
+            *([Pass(pooled, self._readout)] if pooled else []),
+        ]
+
+    def _senders(self, chunk: Chunk) -> Adjacency:
+        codes = self.graph.message_codes()
+        return chunk.lists.of_relations(codes) if len(codes) < self.graph.num_codes else chunk.lists
+
+    def _degrees(self, chunk: Chunk, states: States) -> dict[str, np.ndarray]:
+        return {"degrees": self._senders(chunk).degrees.astype(np.float32)[:, None]}
 
     def _inputs(self, chunk: Chunk, states: States) -> dict[str, np.ndarray]:
+        if not self.network.encoder.inductive and chunk.positions.max(initial=0) >= self.graph.num_nodes:
+            raise QueryError(
+                f"{self.graph.job.model.name} has vectors only for the nodes that it was trained on, and these tables "
+                f"name a new {chunk.node_type}. Run the job again with it, or use {self.network.encoder.instead}, "
+                "which embeds unseen nodes."
+            )
         return {"layer-0": chunk.features().dense if self.network.raw else node_inputs(self.graph, self.network, chunk)}
 
     @cached_property
@@ -75,32 +96,55 @@ class Layers:
         return neighbour_sampler(self.graph, self.graph.adjacency(self.view))
 
     def _block(self, depth: int, chunk: Chunk) -> Block:
-        lists, seed = chunk.lists, derive(self.graph.job.seed, "export", depth)
-        if len(codes := self.graph.message_codes()) < self.graph.num_codes:
-            lists = lists.of_relations(codes)
+        lists, seed = self._senders(chunk), derive(self.graph.job.seed, "export", depth)
         if isinstance(self._sampler, WalkNeighbours):
             return self._sampler.hop_from(lists, chunk.positions, chunk.keys, self.fanouts[depth], seed)
         most = self.fanouts[depth] if self.network.encoder.samples_for_export else MOST_NEIGHBOURS
         if lists.degrees.max(initial=0) > most:
             sample = Neighbours(lists, chunk.keys).hop(np.arange(len(chunk), dtype=lists.indices.dtype), most, seed)
             lists = lists.pick(sample.offsets, sample.edges)  # type: ignore[arg-type]
-        weights = lists.gated_weights(self.gates)
-        return Block(chunk.positions, None, lists.indptr, lists.indices, weights, relations=lists.relations)
+        block = Block(chunk.positions, None, lists.indptr, lists.indices, lists.weights, relations=lists.relations)
+        if self.network.encoder.edge_width:
+            return block if lists.feature_rows is None else replace(block, features=self.gates[lists.feature_rows])
+        return replace(block, weights=lists.gated_weights(self.gates))
+
+    def _sources(self, depth: int, chunk: Chunk, states: States) -> tuple[np.ndarray, Block]:
+        """A layer's arguments."""
+        name, encoder = f"layer-{depth}", self.network.encoder
+        if encoder.reads == "neighbours":
+            block = self._block(depth, chunk)
+            if encoder.fused and not (states.fresh or self.graph.sharded) and self.network.device.type == "cpu":
+                return states.stored[name].values, block
+            others, local = relabel(block.indices[:0], block.indices, 1 << 62)
+            nodes = np.concatenate([chunk.positions, others])
+            block = replace(block, src_nodes=nodes, indices=local + local.dtype.type(len(chunk)))
+        else:
+            block = edgeless_block(chunk.positions, self.graph.num_nodes * (encoder.reads == "everyone"))
+            others = np.asarray(block.src_nodes)[len(chunk) :]
+
+        def gathered(name: str) -> np.ndarray:
+            table, rows = states.table(name, others)
+            return np.concatenate([states.own(name, chunk), table.take(rows, axis=0)])
+
+        return gathered(name), replace(block, degrees=gathered("degrees")[:, 0]) if encoder.reads_degrees else block
+
+    def _readout(self, chunk: Chunk, states: States) -> dict[str, np.ndarray]:
+        network, lists = self.network, self._senders(chunk)
+        assert isinstance(network, PoolingNetwork)
+        members, places = relabel(lists.indices[:0], lists.indices, 1 << 62)
+        table, rows = states.table(f"layer-{len(self.fanouts)}", members)
+        block = Block(chunk.positions, None, lists.indptr, places)
+        arguments: Any = to_device([table.take(rows, axis=0), block, states.own("layer-0", chunk)], network.device)
+        with torch.no_grad():
+            vectors, logits = (it.cpu().numpy() for it in network.graph_states(*arguments))
+        return {f"similar/{chunk.node_type}": unit(vectors), f"logits/{chunk.node_type}": logits}
 
     def _layer(self, depth: int, chunk: Chunk, states: States) -> dict[str, np.ndarray]:
-        name, network, block = f"layer-{depth}", self.network, self._block(depth, chunk)
-        if network.encoder.fused and not (states.fresh or self.graph.sharded) and network.device.type == "cpu":
-            h = states.stored[name].values
-        else:
-            neighbours, local = relabel(block.indices[:0], block.indices, 1 << 62)
-            table, rows = states.table(name, neighbours)
-            h = np.concatenate([states.own(name, chunk), table.take(rows, axis=0)])
-            nodes = np.concatenate([chunk.positions, neighbours])
-            block = replace(block, src_nodes=nodes, indices=local + local.dtype.type(len(chunk)))
+        name, network, (h, block) = f"layer-{depth}", self.network, self._sources(depth, chunk, states)
         with torch.no_grad():
             sources, moved = torch.from_numpy(h).to(network.device), to_device(block, network.device)
             outputs = network.encoder.layer(depth, sources, moved).float().cpu().numpy()
-        if depth + 1 < len(self.fanouts):
+        if depth + 1 < len(self.fanouts) or isinstance(network, PoolingNetwork):
             return {f"layer-{depth + 1}": outputs}
         job, own = self.graph.job, chunk.node_type
         if not job.predicts_links:  # the last hidden layer says more about a node than its class scores do
@@ -110,6 +154,8 @@ class Layers:
         known[~known] = states.own("layer-0", chunk)[~known].any(axis=1)
         vectors = unit(outputs) * known[:, None]
         spaces = {f"similar/{own}": vectors}
+        if network.encoder.reads_inputs == "ids":
+            spaces[f"coordinates/{own}"] = outputs
         if own == job.query_type:
             spaces[f"query/{own}"] = np.column_stack([vectors, np.ones(len(chunk), np.float32)])
         if own == job.candidate_type:  # too small to reorder anything but a query of which nothing is known

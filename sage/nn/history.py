@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from sage.core.blocks import Block
+from sage.core.job import Job
 from sage.nn.encoder import Encoder, Shape
 from sage.nn.ops import gather_sum, take, unit
 
@@ -39,6 +40,10 @@ class HistoryEncoder(Encoder):
         super().__init__(shape)
         self.log_own = nn.Parameter(torch.zeros(()))
         self.log_relations = nn.Parameter(torch.zeros(shape.relations, 1))
+
+    @classmethod
+    def input_width(cls, job: Job) -> int | None:
+        return job.model.dim
 
     def queries(self, x: Tensor, block: Block, own: Tensor | None) -> Tensor:
         """`block.indices` and `own`, the queries' own inputs if they have any, are rows of x."""

@@ -46,11 +46,17 @@ class _Place(torch.autograd.Function):
 
 
 class Inputs(nn.Module):
-    """Each group has a projection of its own, and tables called `ids/<name>` and `tokens/<name>`."""
+    """Each group has a projection of its own, and tables called `ids/<name>` and `tokens/<name>`.
 
-    def __init__(self, width: int, dense_widths: dict[str, int], tables: dict[str, RowTable]) -> None:
+    With `apart`, an input is twice as wide: [the id's row | the features']. `constant` is added to every input.
+    """
+
+    def __init__(
+        self, width: int, dense_widths: dict[str, int], tables: dict[str, RowTable], apart: bool = False
+    ) -> None:
         super().__init__()
-        self.width, self.tables = width, tables
+        self.width, self.tables, self.apart = width, tables, apart
+        self.constant: Tensor | None = None
         self.names = [name for name, columns in dense_widths.items() if columns]
         self.projections = nn.ModuleList(nn.Linear(dense_widths[name], width) for name in self.names)
         for name, values in self.projections.named_parameters():
@@ -63,16 +69,20 @@ class Inputs(nn.Module):
             values = self._group(group)
             values = values if group.rows is None else _Place.apply(values, group.rows, batch.count)
             total = values if total is None else total + values
-        return torch.zeros((batch.count, self.width), device=device) if total is None else total
+        total = torch.zeros((batch.count, self.width * (1 + self.apart)), device=device) if total is None else total
+        return total if self.constant is None else total + self.constant
 
     def _group(self, group: InputGroup) -> Tensor:
         terms = []
         if group.ids is not None:
             rows = self.tables[f"ids/{group.name}"].pull(group.ids)
-            terms.append(rows if group.id_scales is None else rows * group.id_scales[:, None])
+            terms.append(rows if group.id_scales is None or self.apart else rows * group.id_scales[:, None])
         if group.tokens is not None and group.bags:
             terms.append(gather_sum(self.tables[f"tokens/{group.name}"].pull(group.tokens), *group.bags))
         if group.dense is not None:
             projected = linear(group.dense, self.projections[self.names.index(group.name)])
             terms.append(projected.float() * group.dense.any(1, keepdim=True))  # no features, no input
+        if self.apart:
+            nothing = torch.zeros_like(terms[0])
+            return torch.cat([nothing if group.ids is None else terms.pop(0), sum(terms, nothing)], 1)
         return sum(terms[1:], terms[0])

@@ -135,3 +135,9 @@ def ranking_loss(queries: Tensor, candidates: Tensor, contrast: Contrast, option
         if rivals:
             loss = loss + _hinge(queries, candidates, contrast, rivals, margin)
     return loss
+
+
+def skip_gram_loss(vectors: Tensor, contexts: Tensor, offsets: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+    """The logistic loss of each vector against its list of contexts; a negative weight marks a negative."""
+    products, _ = scores(vectors.contiguous(), contexts.contiguous(), offsets, rows)
+    return functional.softplus(products * -weights.sign()) @ weights.abs()

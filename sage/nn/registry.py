@@ -9,13 +9,30 @@ MODELS = {
     "sage": "sage.nn.history:HistoryEncoder",
     "graphsage": "sage.nn.graphsage:GraphSage",
     "pinsage": "sage.nn.pinsage:PinSage",
+    "gcn": "sage.nn.convolutions:Gcn",
+    "chebnet": "sage.nn.convolutions:ChebNet",
+    "gin": "sage.nn.convolutions:Gin",
+    "spectral": "sage.nn.spectral:Spectral",
+    "mpnn": "sage.nn.mpnn:Mpnn",
+    "planetoid": "sage.nn.planetoid:Planetoid",
+    "planetoid-inductive": "sage.nn.planetoid:InductivePlanetoid",
+    "deepwalk": "sage.nn.lookup:DeepWalk",
+    "node2vec": "sage.nn.lookup:Node2Vec",
+    **{name: f"sage.nn.lookup:{name.title()}" for name in ("pca", "mds", "isomap", "lle", "laplacian")},
     "rgcn": "sage.nn.rgcn:Rgcn",
 }
+# What `sage` stands for in the tasks that it is not made for.
+_BEST = {"classify-nodes": "graphsage", "classify-graphs": "gin"}
 
 
 def encoder_class(job: Job) -> type[Encoder]:
-    name = "graphsage" if job.model.name == "sage" and not job.predicts_links else job.model.name
+    name = _BEST.get(job.task, "sage") if job.model.name == "sage" else job.model.name
     found = load_class(name, MODELS, "model.name")
     if not (isinstance(found, type) and issubclass(found, Encoder)):
         raise JobError(f"model.name: {name} must subclass sage.Encoder and define layer(depth, h, block).")
+    if found.tasks and job.task not in found.tasks:
+        raise JobError(
+            f"model.name: {name} is for the task {' or '.join(found.tasks)}, not {job.task}. "
+            "Change the task, or name no model to get this task's best."
+        )
     return found

@@ -209,7 +209,7 @@ def _chunk(node_type: str, named: Named, new_edges: NewEdges, features: Any) -> 
 
 
 def embedding_request(
-    graph: StoredGraph, edges: dict[str, EdgeRows], nodes: dict[str, tuple[pa.Array, pa.Table]]
+    graph: StoredGraph, edges: dict[str, EdgeRows], nodes: dict[str, tuple[pa.Array, pa.Table]], all_new: bool = False
 ) -> Request:
     """For every node that these tables name."""
     mentions = {name: [ids] for name, (ids, _) in nodes.items()}
@@ -218,7 +218,7 @@ def embedding_request(
             mentions.setdefault(graph.relations[relation][end], []).append(ids)
     named, first_new = {}, graph.num_nodes
     for name, ids in mentions.items():
-        named[name] = name_nodes(graph, name, concat_ids(ids), first_new)
+        named[name] = name_nodes(graph, name, concat_ids(ids), first_new, all_new)
         first_new += int((named[name].positions >= graph.num_nodes).sum())
     new_edges = NewEdges(graph)
     for relation, rows in edges.items():

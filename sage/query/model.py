@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from sage.retrieval.recommender import Queries
 
 Location = str | os.PathLike[str]
-SPACES = {"similar": "cosine", "query": "inner product", "candidate": "inner product"}
+SPACES = {"similar": "cosine", "query": "inner product", "candidate": "inner product", "coordinates": "euclidean"}
 _RESULTS_A_PIECE = 1 << 21
 
 

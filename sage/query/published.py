@@ -132,13 +132,13 @@ class Published:
         return sweep_chunks(request.chunks, request.shared, embedder.passes(False), stored)
 
     def embed(
-        self, space: str, types: list[str], edges: Any, nodes: Mapping[str, Any]
+        self, space: str, types: list[str], edges: Any, nodes: Mapping[str, Any], all_new: bool = False
     ) -> dict[str, tuple[pa.Array, np.ndarray]]:
         """Ids and vectors of the nodes of these types that the user's tables name."""
         from sage.query.additions import embedding_request, read_edge_tables, read_node_tables
 
         request = embedding_request(
-            self.graph, read_edge_tables(self.graph, edges), read_node_tables(self.graph, nodes)
+            self.graph, read_edge_tables(self.graph, edges), read_node_tables(self.graph, nodes), all_new
         )
         if not request.chunks:
             return {}

@@ -30,6 +30,12 @@ def relabelled(block: Block, node_count: int) -> Block:
     return replace(block, src_nodes=nodes, indices=local)
 
 
+def edgeless_block(nodes: np.ndarray, everyone: int) -> Block:
+    """Its sources are these nodes, and then the others of the first `everyone`."""
+    sources = np.concatenate([nodes, np.setdiff1d(np.arange(everyone, dtype=nodes.dtype), nodes, assume_unique=True)])
+    return Block(nodes, sources, np.zeros(len(nodes) + 1, np.int64), nodes[:0])
+
+
 def sample_batch(
     sampler: Neighbours,
     seeds: np.ndarray,

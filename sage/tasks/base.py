@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sage.core.adjacency import Adjacency
 from sage.core.progress import Reporter
+from sage.core.seeds import derive
 from sage.store.graph import StoredGraph
 from sage.store.segments import Segment
 from sage.training.feed import Feed
@@ -22,6 +23,8 @@ class Task(ABC):
     # Settings that neither the job nor its model names, by section.
     defaults: ClassVar[dict[str, dict[str, Any]]]
     metric: str
+    # In cross-validation, the fold that is held out as `test`.
+    fold: int | None = None
 
     def __init__(self, graph: StoredGraph, view: str, network: Network) -> None:
         self.graph, self.view, self.network, self.job = graph, view, network, graph.job
@@ -45,7 +48,14 @@ class Task(ABC):
 
     @abstractmethod
     def length(self) -> tuple[int, int]:
-        """The steps in an epoch, and the steps to train for if the job does not say."""
+        """The steps in an epoch, and the steps to train for if the job does not say. 0 is none, whatever it says."""
+
+    def start(self) -> None:
+        """Work out, before the first step, the weights that do not start at random."""
+        if self.network.encoder.reads == "everyone":
+            from sage.manifold.spectra import symmetric_matrix
+
+            self.network.encoder.observe(symmetric_matrix(self.adjacency), derive(self.job.seed, "observe"))
 
     @property
     @abstractmethod
@@ -59,6 +69,10 @@ class Task(ABC):
 
     @abstractmethod
     def validate(self) -> np.ndarray: ...
+
+    @property
+    def tunes(self) -> bool:
+        return self.job.predicts_links
 
     def tune(self) -> dict[str, Any]:
         """Fit what is not trained to the validation data, and return it as JSON."""

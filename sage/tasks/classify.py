@@ -1,4 +1,4 @@
-"""Task `classify-nodes`: one label for each node of a type."""
+"""Task `classify-nodes`: a label, or several, for each node of a type."""
 
 import math
 from dataclasses import dataclass
@@ -7,15 +7,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from sage.core.blocks import Array, to_device
 from sage.core.errors import DataError
 from sage.core.progress import Reporter
 from sage.core.seeds import derive
-from sage.evaluation.metrics import classification_metrics
+from sage.evaluation import classes
 from sage.evaluation.terms import Terms
 from sage.inference.export import export_states
 from sage.inference.indexing import index_spaces
@@ -24,47 +24,21 @@ from sage.inference.states import States
 from sage.inference.sweep import sweep
 from sage.sampling.traverse import epoch_slice
 from sage.store.graph import StoredGraph
-from sage.store.holdout import TEST, TRAIN, VALID, VIEWS, random_parts
+from sage.store.holdout import TEST, TRAIN, VALID, VIEWS
 from sage.store.segments import Segment
 from sage.tasks.base import Task
-from sage.training.network import Sampled
+from sage.tasks.labels import NONE, Labels
 from sage.training.workers import Workers
 
-_SPLITS = {
-    "train": TRAIN,
-    "training": TRAIN,
-    "valid": VALID,
-    "val": VALID,
-    "validation": VALID,
-    "dev": VALID,
-    "test": TEST,
-}
 _MOST_VALIDATED = 10_000
-_NONE = -1
+_KNOWN_COUNT = ("Micro F1, count known", "each is told how many labels it has, as in most papers")
 
 
 @dataclass(frozen=True)
-class _Batch:
-    sampled: Sampled
+class LabelledBatch:
+    sampled: Any
     labels: Array
     total: int
-
-
-def _column(graph: StoredGraph, name: str) -> pa.Array:
-    return graph.columns(graph.job.candidate_type, [name]).column(0).combine_chunks()
-
-
-def _classes(graph: StoredGraph) -> tuple[pa.Array, np.ndarray]:
-    """The labels in order, and each node's."""
-    name = str(graph.job.nodes[graph.job.candidate_type].label)
-    values = _column(graph, name)
-    if pa.types.is_nested(values.type):
-        raise DataError(f"The label column {name!r} holds {values.type}. Give each node one label.")
-    classes = values.filter(values.is_null(nan_is_null=True).to_numpy(zero_copy_only=False) == 0).unique()
-    if len(classes) < 2:
-        raise DataError(f"The label column {name!r} has {len(classes)} distinct labels. It needs two or more.")
-    classes = classes.sort()
-    return classes, np.asarray(pc.index_in(values, classes).fill_null(_NONE)).astype(np.int64)
 
 
 def usual_steps(per_epoch: int) -> int:
@@ -76,39 +50,28 @@ class ClassifyNodes(Task):
         "model": {"fanouts": [25, 10]},
         "train": {"batch_size": 1024, "learning_rate": 0.003, "patience": 5},
     }
-    metric = "accuracy"
+    unit = "nodes"
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.labels = Labels(self.graph)
+        self.metric = "micro F1, count known" if self.labels.several else "accuracy"
 
     @classmethod
     def outputs(cls, graph: StoredGraph) -> int:
-        return len(_classes(graph)[0])
-
-    @cached_property
-    def _labels(self) -> np.ndarray:
-        return _classes(self.graph)[1]
+        return len(Labels(graph).classes)
 
     @cached_property
     def _parts(self) -> np.ndarray:
-        name, nodes = self.job.nodes[self.job.candidate_type].split, self.graph.candidates
-        if name is None:
-            parts = random_parts(self.graph.keys[nodes.start : nodes.stop], *self.graph.fractions, self.job.seed)
-        else:
-            text = pc.utf8_lower(
-                pc.utf8_trim_whitespace(_column(self.graph, name).cast(pa.string()))
-            ).dictionary_encode()
-            names = text.dictionary.to_pylist()
-            if odd := set(names) - {*_SPLITS, "", "none", "unused"}:
-                raise DataError(
-                    f"The split column {name!r} holds {min(odd)!r}. Use train, valid or test, or leave it empty."
-                )
-            parts = np.array([*(_SPLITS.get(it, _NONE) for it in names), _NONE])[np.asarray(text.indices.fill_null(-1))]
-        return np.where(self._labels == _NONE, _NONE, parts)
+        parts = self.labels.parts()
+        return parts if self.fold is None else np.where(self.labels.folds() == self.fold, TEST, parts)
 
     @cached_property
     def _trained(self) -> np.ndarray:
-        fractions = self.job.nodes[self.job.candidate_type].split is None
-        rows = np.flatnonzero((self._parts != _NONE) & (self._parts <= (VIEWS[self.view] if fractions else TRAIN)))
+        last = VIEWS[self.view] if any(self.graph.fractions) else TRAIN
+        rows = np.flatnonzero((self._parts != NONE) & (self._parts <= last))
         if not len(rows):
-            raise DataError("No labelled node is left to train on. Check the label and split columns.")
+            raise DataError(f"No labelled {self.unit[:-1]} is left to train on. Check the label and split columns.")
         return rows
 
     def length(self) -> tuple[int, int]:
@@ -119,62 +82,86 @@ class ClassifyNodes(Task):
     def can_validate(self) -> bool:
         return bool((self._parts == VALID).any())
 
-    def _sample(self, rows: np.ndarray, seed: int, training: bool = True) -> Sampled:
-        return self.feed.sample(
-            rows + self.graph.candidates.start, self.job.model.fanouts or [], seed, training=training
-        )
+    @property
+    def tunes(self) -> bool:
+        return self.labels.several
 
-    def batch(self, step: int, workers: Workers) -> _Batch:
-        rows = self._trained[epoch_slice(len(self._trained), self.job.train.batch_size or 1, step, self.job.seed)]
-        mine = rows[workers.rank :: workers.count]
-        return _Batch(self._sample(mine, derive(self.job.seed, "step", step)), self._labels[mine], len(rows))
+    def sample(self, rows: np.ndarray, seed: int, training: bool = True) -> Any:
+        """What the network reads to label these rows."""
+        fanouts = self.job.model.fanouts or []
+        return self.feed.sample(rows + self.graph.candidates.start, fanouts, seed, training=training)
 
-    def loss(self, batch: _Batch) -> Tensor:
-        return (
-            torch.nn.functional.cross_entropy(self.network(batch.sampled), batch.labels, reduction="sum") / batch.total
-        )
+    def step_rows(self, step: int) -> np.ndarray:
+        return self._trained[epoch_slice(len(self._trained), self.job.train.batch_size or 1, step, self.job.seed)]
+
+    def batch(self, step: int, workers: Workers) -> Any:
+        mine = (rows := self.step_rows(step))[workers.rank :: workers.count]
+        sampled = self.sample(mine, derive(self.job.seed, "step", step))
+        return LabelledBatch(sampled, self.labels.targets(mine), len(rows))
+
+    def loss(self, batch: Any) -> Tensor:
+        logits: Tensor = self.network(batch.sampled)
+        if self.labels.several:
+            total = functional.binary_cross_entropy_with_logits(logits, batch.labels.float(), reduction="sum")
+        else:
+            total = functional.cross_entropy(logits, batch.labels, reduction="sum")
+        return torch.as_tensor(total / batch.total)
 
     def validate(self) -> np.ndarray:
-        rows, right = np.flatnonzero(self._parts == VALID)[:_MOST_VALIDATED], []
+        rows, pieces = np.flatnonzero(self._parts == VALID)[:_MOST_VALIDATED], []
         for part in np.array_split(rows, math.ceil(len(rows) / 1024)):
-            sampled = self._sample(part, 0, training=False)
+            sampled = to_device(self.sample(part, 0, training=False), self.network.device)
             with torch.no_grad():
-                right.append(
-                    self.network(to_device(sampled, self.network.device)).argmax(1).cpu().numpy() == self._labels[part]
-                )
-        return np.concatenate(right).astype(float)
+                pieces.append(self.network(sampled).cpu().numpy())
+        logits, actual = np.concatenate(pieces), self.labels.targets(rows)
+        if self.labels.several:
+            return classes.micro_f1(classes.top_labels(logits, actual.sum(axis=1)), actual)
+        return np.asarray(logits.argmax(axis=1) == actual, float)
 
     def _layers(self) -> Layers:
         network = self.network.on_cpu() if self.graph.sharded else self.network
         return Layers(self.graph, self.view, network, edge_gates(network, self.graph.edge_features()))
 
+    def _logits(self, model: Segment | None = None) -> np.ndarray:
+        name = f"logits/{self.job.candidate_type}"
+        if model:
+            return model.array(f"states/{name}")
+        layers = self._layers()
+        return sweep(self.graph, layers.lists, layers.passes(True), States(layers.given_states())).stored[name].values
+
+    def _rule(self, tuning: dict[str, Any]) -> dict[str, Any] | None:
+        """How scores become several labels."""
+        if not self.labels.several:
+            return None
+        return {"threshold": 0.5, "at_least_one": bool(self.labels.lists.lengths[self._trained].all())} | tuning
+
+    def tune(self) -> dict[str, Any]:
+        rows, rule = np.flatnonzero(self._parts == VALID)[:_MOST_VALIDATED], self._rule({}) or {}
+        return {
+            "threshold": classes.best_threshold(self._logits()[rows], self.labels.targets(rows), rule["at_least_one"])
+        }
+
+    @property
+    def _terms(self) -> Terms:
+        method = f"The baseline always guesses the commonest class of the training {self.unit}."
+        return Terms(self.unit, classes.BASELINE, method, metrics={"known_count_f1": _KNOWN_COUNT})
+
     def measure(self, part: str, tuning: dict[str, Any], model: Segment | None = None) -> dict[str, Any] | None:
-        rows, name = (
-            np.flatnonzero(self._parts == (VALID if part == "valid" else TEST)),
-            f"logits/{self.job.candidate_type}",
-        )
+        rows = np.flatnonzero(self._parts == (VALID if part == "valid" else TEST))
         if not len(rows):
             return None
-        if model:
-            logits = model.array(f"states/{name}")
-        else:
-            layers = self._layers()
-            logits = (
-                sweep(self.graph, layers.lists, layers.passes(True), States(layers.given_states())).stored[name].values
-            )
-        commonest = np.full(len(rows), np.bincount(self._labels[self._trained]).argmax())
-        guesses = {"model": logits[rows].argmax(axis=1), "commonest class": commonest}
-        methods = {
-            name: classification_metrics(it, self._labels[rows], logits.shape[1]) for name, it in guesses.items()
-        }
-        method = "The baseline always guesses the commonest class of the training nodes."
-        return Terms("nodes", "commonest class", method).figures({"all": (len(rows), methods)})
+        logits, actual = self._logits(model)[rows], self.labels.targets(rows)
+        counts = np.bincount(self.labels.lists.take(self._trained).values, minlength=logits.shape[1])
+        commonest = np.broadcast_to(classes.commonest_logits(counts, len(self._trained)), logits.shape)
+        scores = {"model": logits, classes.BASELINE: commonest}
+        methods = {name: classes.label_metrics(it, actual, self._rule(tuning)) for name, it in scores.items()}
+        return self._terms.figures({"all": (len(rows), methods)})
 
     def export(self, tuning: dict[str, Any], model: Segment, reporter: Reporter) -> None:
         export_states(self._layers(), model, reporter)
-        with (
-            model.writing("classes.arrow") as path,
-            pa.ipc.new_file(str(path), (table := pa.table({"label": _classes(self.graph)[0]})).schema) as file,
-        ):
+        table = pa.table({"label": self.labels.classes})
+        with model.writing("classes.arrow") as path, pa.ipc.new_file(str(path), table.schema) as file:
             file.write_table(table)
+        if rule := self._rule(tuning):
+            model.about |= {"several_labels": rule, "tuning": tuning}
         index_spaces(self.graph, model, reporter)

@@ -6,6 +6,7 @@ from typing import Any
 
 from sage.core.files import Folder
 from sage.core.progress import Reporter
+from sage.evaluation.classes import cross_validated
 from sage.evaluation.page import render_html
 from sage.evaluation.report import build_report
 from sage.evaluation.terms import Terms
@@ -51,7 +52,7 @@ def finish(fitting: Fitting, model: Segment, reporter: Reporter) -> None:
         return None
 
     with torch_threads(1):  # Sage's own threads divide this work
-        if job.predicts_links and not job.train.steps and task.can_validate:
+        if task.tunes and not job.train.steps and task.can_validate:
             tuning = _remembered(notes, "tuning.json", tune)
         # The refit has seen the held-out fractions, so only a file can measure it.
         test_is_file = not isinstance(job.holdout.test, float)
@@ -64,7 +65,9 @@ def finish(fitting: Fitting, model: Segment, reporter: Reporter) -> None:
         if test_is_file or not fitting.refits:
             measured = measure(["test"] if fitting.refits else ["test", "valid"], model)
     weights = {"train": fitting.first, **({"refit": fitting.final} if fitting.refits else {})}
-    records = {name: segment.manifest["record"] for name, segment in weights.items()}
+    records = {name: dict(segment.manifest["record"]) for name, segment in weights.items()}
+    if folds := records["train"].pop("folds", None):
+        measured = cross_validated(folds)
     report = build_report(graph, task.metric, records, measured, model.about, reporter.timings())
     with model.writing("report.json") as path:
         path.write_text(json.dumps(report, indent=1, ensure_ascii=False), "utf-8")

@@ -6,6 +6,8 @@ from sage.core.errors import JobError
 from sage.core.job import Job
 from sage.core.plugins import load_class
 from sage.nn.history import HistoryEncoder
+from sage.nn.lookup import DeepWalk, Solved
+from sage.nn.planetoid import Planetoid
 from sage.nn.registry import encoder_class
 from sage.retrieval.index import check_factory
 from sage.sampling.registry import SAMPLERS, sampler_class
@@ -15,6 +17,13 @@ TASKS = {
     "recommend": "sage.tasks.links:LinkTask",
     "embed": "sage.tasks.links:LinkTask",
     "classify-nodes": "sage.tasks.classify:ClassifyNodes",
+    "classify-graphs": "sage.tasks.whole_graphs:ClassifyGraphs",
+}
+# Models that are not trained as their task's others are.
+_BY_MODEL = {
+    DeepWalk: "sage.tasks.lookups:WalkTask",
+    Solved: "sage.tasks.lookups:SolvedTask",
+    Planetoid: "sage.tasks.planetoid:PlanetoidTask",
 }
 _COMMON = {
     "model": {"dim": 128, "hidden": 128, "aggregator": "mean"},
@@ -31,7 +40,8 @@ def _with_defaults(job: Job, *sources: dict[str, Any]) -> Job:
 
 
 def task_class(job: Job) -> type[Task]:
-    found: type[Task] = load_class(job.task, TASKS, "task")
+    own = (name for model, name in _BY_MODEL.items() if issubclass(encoder_class(job), model))
+    found: type[Task] = load_class(next(own, job.task), TASKS, "task")
     return found
 
 
@@ -45,6 +55,9 @@ def completed(job: Job) -> Job:
     check_factory(job.index, job.model.dim or 0)
     if encoder is HistoryEncoder and len(job.model.fanouts or []) > 1:
         job = job.model_copy(update={"model": job.model.model_copy(update={"fanouts": (job.model.fanouts or [])[:1]})})
+    if encoder.fixed_layers:
+        job = job.model_copy(update={"model": job.model.model_copy(update={"fanouts": [1] * encoder.fixed_layers})})
+    encoder.check(job)
     if job.train.weak_margin and not job.edges[job.predicted].weight:
         raise JobError(f"train.weak_margin ranks edges by weight. Set edges.{job.predicted}.weight, or remove it.")
     if job.samplers.temporal and job.samplers.traverse == "histories" and encoder is not HistoryEncoder:

@@ -1,13 +1,14 @@
 """From sampled nodes to what the network reads. It touches nothing that training changes, so it can run ahead."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from sage.core.adjacency import Adjacency
-from sage.core.blocks import Block
+from sage.core.blocks import Batch, Block
 from sage.core.features import FeatureRows
 from sage.core.memory import budget
 from sage.core.ragged import kept_offsets, offsets_of, owners_of
@@ -15,11 +16,12 @@ from sage.core.seeds import derive, uniform
 from sage.kernels.host import take_rows
 from sage.nn.compute import on_host
 from sage.nn.inputs import InputBatch, InputGroup
-from sage.sampling.batches import relabel, sample_batch
+from sage.sampling.batches import edgeless_block, relabel, sample_batch
+from sage.sampling.degrees import Degrees
 from sage.sampling.hidden import NOTHING_HIDDEN, Hidden
 from sage.sampling.neighbours import Neighbours
 from sage.sampling.registry import neighbour_sampler
-from sage.store.graph import StoredGraph, has_features
+from sage.store.graph import StoredGraph
 from sage.training.network import Network, RawRows, Sampled
 
 _ID_DROPOUT = 0.3
@@ -77,8 +79,9 @@ class Feed:
     def __init__(self, graph: StoredGraph, adjacency: Adjacency, network: Network) -> None:
         self.graph, self._network = graph, network
         self.sampler = neighbour_sampler(graph, adjacency)
-        self._features = {name: graph.features(name) for name, it in graph.node_types.items() if has_features(it)}
+        self._features = {name: graph.features(name) for name in network.described}
         self._edge_features = graph.edge_features()
+        self._degrees = Degrees(adjacency, graph.keys) if network.encoder.reads_degrees else None
         self._slots: np.ndarray | None = None
         self._device_sampler: Any = None
         if graph.sharded:
@@ -171,7 +174,16 @@ class Feed:
     ) -> Sampled:
         if self._device_sampler:
             return Sampled(self._device_sampler.sample(seeds, fanouts, seed), None, [None] * len(fanouts))
-        batch = sample_batch(self.sampler, seeds, fanouts, seed, hidden, before, not self._reads_table)
+        if (reads := self._network.encoder.reads) == "neighbours":
+            batch = sample_batch(self.sampler, seeds, fanouts, seed, hidden, before, not self._reads_table)
+        else:
+            last = edgeless_block(
+                seeds.astype(self.sampler.adjacency.indices.dtype), self.graph.num_nodes * (reads == "everyone")
+            )
+            batch = Batch([*[edgeless_block(np.asarray(last.src_nodes), 0)] * (len(fanouts) - 1), last])
+        if self._degrees:  # each block's sources start with the next one's
+            degrees = self._degrees.of(np.asarray(batch.input_nodes), hidden, before)
+            batch = Batch([replace(it, degrees=degrees[: len(np.asarray(it.src_nodes))]) for it in batch.blocks])
         inputs: InputBatch | RawRows | None = None
         if (nodes := batch.input_nodes) is not None:
             inputs = self._raw_rows(nodes) if self._network.raw else self.inputs(nodes, seed if training else None)

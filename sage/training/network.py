@@ -13,7 +13,7 @@ from sage.core.errors import JobError
 from sage.core.job import Job
 from sage.core.memory import budget
 from sage.core.seeds import derive, mix
-from sage.nn.encoder import Shape
+from sage.nn.encoder import Encoder, Shape
 from sage.nn.history import HistoryEncoder
 from sage.nn.inputs import InputBatch, Inputs
 from sage.nn.registry import encoder_class
@@ -40,25 +40,43 @@ class Sampled:
 
 
 def input_width(job: Job) -> int:
-    width = job.model.dim if encoder_class(job) is HistoryEncoder else job.model.hidden
+    width = encoder_class(job).input_width(job)
     assert width
     return width
 
 
 def wanted_id_types(job: Job, described: list[str]) -> list[str]:
     """The node types that get an id table if there is room. Those that are `described` have features."""
+    if encoder_class(job).reads_inputs != "sum":
+        return job.node_types
     if isinstance(job.model.ids, list):
         return list(job.model.ids)
+    if job.task == "classify-graphs":  # no node of a new graph has been seen
+        return []
     chosen = job.node_types if job.model.ids else []
     if job.predicts_links and job.query_type != job.candidate_type:
         return [name for name in chosen if name != job.query_type]  # from history, so that new ones are as good as old
     return [name for name in chosen if job.predicts_links or job.model.ids is True or name not in described]
 
 
+def _check_size(graph: StoredGraph) -> None:
+    kind, name = encoder_class(graph.job), graph.job.model.name
+    if graph.num_nodes > kind.most_nodes:
+        raise JobError(
+            f"model.name: {name} takes at most {kind.most_nodes:,} nodes, and this graph has {graph.num_nodes:,}. "
+            f"Use {kind.larger}."
+        )
+    if graph.sharded and kind.most_nodes < Encoder.most_nodes:
+        raise JobError(f"model.name: {name} needs the whole graph at once. Set graph.placement: replicated.")
+
+
 def choose_id_types(graph: StoredGraph) -> tuple[list[str], list[str]]:
     """The node types that get an id table, and those that `auto` leaves out for lack of memory."""
     job, types, dropped = graph.job, graph.node_types, list[str]()
     chosen = wanted_id_types(job, [name for name in types if has_features(types[name])])
+    _check_size(graph)
+    if job.task == "classify-graphs" or encoder_class(job).reads_inputs != "sum":
+        return chosen, dropped
     room = budget() / 2 * graph.hosts.count
     size = {name: 4 * (input_width(job) + 1) * types[name]["count"] for name in chosen}
     while job.model.ids == "auto" and sum(size[name] for name in chosen) > room:
@@ -79,13 +97,15 @@ class Network(nn.Module):
         job, types = graph.job, graph.node_types
         self.id_types, self.outputs, self.tables = id_types, outputs, dict[str, RowTable]()
         kind, only = encoder_class(job), next(iter(types.values()))
+        self.described = [name for name, about in types.items() if has_features(about) and kind.reads_inputs != "ids"]
         # One type with only dense features needs no input layer: the first layer reads the mapped table.
         self.raw = len(types) == 1 and not id_types and not only["token_count"] and kind is not HistoryEncoder
-        width = only["dense_width"] if self.raw else input_width(job)
+        width, apart = only["dense_width"] if self.raw else input_width(job), kind.reads_inputs == "apart"
         assert job.model.hidden and job.model.fanouts and job.model.aggregator
         shape = Shape(
-            *(width, job.model.hidden, outputs, len(job.model.fanouts), graph.num_codes),
+            *(width * (1 + apart), job.model.hidden, outputs, len(job.model.fanouts), graph.num_codes),
             *(job.model.aggregator, job.model.dropout or 0.0, job.model.options),
+            *(graph.num_nodes, job.model.readout if job.memberships else None, not self.raw),
             weights=job.model.weights or "basis",
             bases=job.model.bases,
             edge_dropout=job.model.edge_dropout or 0.0,
@@ -93,10 +113,12 @@ class Network(nn.Module):
         with torch.random.fork_rng([]):
             torch.manual_seed(derive(job.seed, "weights"))
             self.encoder = kind(shape)
-            dense = {name: 0 if self.raw else about["dense_width"] for name, about in types.items()}
-            self.inputs = Inputs(width, dense, self.tables)
+            dense = {
+                name: about["dense_width"] * (name in self.described and not self.raw) for name, about in types.items()
+            }
+            self.inputs = Inputs(width, dense, self.tables, apart)
             dense = {f"edges/{name}": about.get("dense_width", 0) for name, about in graph.relations.items()}
-            self.gates = Inputs(1, dense, self.tables)
+            self.gates = Inputs(self.encoder.edge_width or 1, dense, self.tables)
         self.device = torch.device("cpu")
         self.features: Tensor | None = None
 
@@ -105,8 +127,11 @@ class Network(nn.Module):
         for name in self.id_types:
             make = partial(random_rows, self.inputs.width, length, seed)
             self.tables[f"ids/{name}"] = make_table(graph, name, self.inputs.width, make)
-        owners = {name: (about, self.inputs.width, length) for name, about in graph.node_types.items()}
-        owners |= {f"edges/{name}": (about, 1, 0.01) for name, about in graph.relations.items()}
+        owners = {name: (graph.node_types[name], self.inputs.width, length) for name in self.described}
+        owners |= {
+            f"edges/{name}": (about, self.gates.width, 1.0 if self.encoder.edge_width else 0.01)
+            for name, about in graph.relations.items()
+        }
         for name, (about, width, length) in owners.items():
             if about.get("token_count"):
                 keys = mix(np.arange(about["token_count"], dtype=np.uint64) + np.uint64(derive(name)))
@@ -145,13 +170,16 @@ class Network(nn.Module):
                 self.tables[table] = RowTable(tensors[name], tensors[f"{table}/squares"])
 
     def edge_gates(self, rows: InputBatch) -> Tensor:
-        """From 0 to 2; 1 for an edge without features."""
-        return 2 * torch.sigmoid(self.gates(rows, self.device)[:, 0].float())
+        """From 0 to 2; 1 for an edge without features. For an encoder with an `edge_width`, rows that wide."""
+        values: Tensor = self.gates(rows, self.device).float()
+        return values if self.encoder.edge_width else 2 * torch.sigmoid(values[:, 0])
 
     def gated(self, block: Block, rows: InputBatch | None) -> Block:
         if rows is None:
             return block
         gates = self.edge_gates(rows)
+        if self.encoder.edge_width:
+            return replace(block, features=gates)
         return replace(block, weights=gates if block.weights is None else gates * block.weights)
 
     def first_states(self, inputs: InputBatch | RawRows | None) -> Tensor:

@@ -15,6 +15,7 @@ from sage.query.published import Published
 
 PREDICTORS = {
     "classify-nodes": "sage.query.predictions.nodes",
+    "classify-graphs": "sage.query.predictions.graphs",
 }
 
 

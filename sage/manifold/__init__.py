@@ -1,0 +1,1 @@
+"""Embeddings that come from factorising a matrix of the graph, through SciPy and scikit-learn."""

@@ -1,0 +1,113 @@
+"""Graph convolutions on sampled neighbourhoods: GCN, ChebNet and GIN."""
+
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from sage.core.blocks import Block
+from sage.core.errors import JobError
+from sage.core.job import Job, Section
+from sage.nn.encoder import Shape
+from sage.nn.fused import linear
+from sage.nn.graphsage import glorot
+from sage.nn.options import read_options
+from sage.nn.passing import MessagePassing, own_degrees
+
+# For a few labels, as in the citation benchmarks.
+REGULARISED = {
+    "model": {"dropout": 0.5},
+    "train": {"learning_rate": 0.01, "table_learning_rate": 0.3, "weight_decay": 0.01},
+}
+
+
+class Gcn(MessagePassing):
+    """Kipf and Welling 2017: out[v] = W sum(h[u] / sqrt((d[u] + 1) (d[v] + 1)) for u in N(v) and v itself) + b.
+
+    Where the inputs are projected, that projection is the first W.
+    """
+
+    defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {"classify-nodes": REGULARISED}
+    threads_itself = True
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self._skipped = int(shape.projected and shape.layers > 1)
+        self.layers = nn.ModuleList(glorot(*pair) for pair in pairwise(shape.widths[self._skipped :]))
+
+    def send(self, depth: int, h: Tensor, block: Block) -> Tensor:
+        assert block.degrees is not None
+        return torch.as_tensor(h * (block.degrees[:, None] + 1).rsqrt())
+
+    def update(self, depth: int, own: Tensor, pooled: Tensor, block: Block) -> Tensor:
+        scale = (own_degrees(block) + 1).rsqrt()
+        h = scale * (pooled + scale * own)
+        return self.activate(depth, h if depth < self._skipped else linear(h, self.layers[depth - self._skipped]))
+
+
+class ChebOptions(Section):
+    order: PositiveInt = 2
+
+
+class ChebNet(MessagePassing):
+    """Defferrard et al. 2016: out = W [T0 | T1 | ... | T_order] + b, in the Chebyshev polynomials of L.
+
+        T0 = h,  T1 = L h,  Tk = 2 L T(k-1) - T(k-2),  L = -D^-1/2 A D^-1/2
+
+    L is the normalised Laplacian, rescaled for a largest eigenvalue of 2. A convolution takes `order` hops, and
+    between them a node's state is its terms so far.
+    """
+
+    defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
+        "*": {"model": {"fanouts": [10, 10, 5, 5]}},
+        "classify-nodes": REGULARISED,
+    }
+    threads_itself = True
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.order = read_options(ChebOptions, shape.options).order
+        widths = pairwise(shape.widths[:: self.order])
+        self.layers = nn.ModuleList(glorot((self.order + 1) * inputs, outputs) for inputs, outputs in widths)
+
+    @classmethod
+    def check(cls, job: Job) -> None:
+        order, hops = read_options(ChebOptions, job.model.options).order, len(job.model.fanouts or [])
+        if hops % order:
+            raise JobError(
+                f"model.fanouts has {hops} hops, but each chebnet convolution of order {order} takes {order}. "
+                "Give a multiple of that, or change model.options.order."
+            )
+
+    def _terms(self, depth: int, h: Tensor) -> tuple[Tensor, ...]:
+        return h.tensor_split(depth % self.order + 1, dim=1)
+
+    def send(self, depth: int, h: Tensor, block: Block) -> Tensor:
+        assert block.degrees is not None
+        return torch.as_tensor(self._terms(depth, h)[-1] * block.degrees[:, None].clamp_min(1).rsqrt())
+
+    def update(self, depth: int, own: Tensor, pooled: Tensor, block: Block) -> Tensor:
+        terms, product = self._terms(depth, own), -pooled * own_degrees(block).clamp_min(1).rsqrt()
+        h = torch.cat([own, product if len(terms) == 1 else 2 * product - terms[-2]], 1)
+        return h if len(terms) < self.order else self.activate(depth, linear(h, self.layers[depth // self.order]))
+
+
+class Gin(MessagePassing):
+    """Xu et al. 2019: out[v] = W2 relu(norm(W1 (h[v] + sum(h[u] for u in N(v))))).
+
+    It normalises each node's row, not the batch, so that a graph's label does not depend on its company.
+    """
+
+    threads_itself = True
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.first = nn.ModuleList(glorot(width, shape.hidden) for width in shape.widths[:-1])
+        self.norms = nn.ModuleList(nn.LayerNorm(shape.hidden) for _ in self.first)
+        self.second = nn.ModuleList(glorot(shape.hidden, width) for width in shape.widths[1:])
+
+    def update(self, depth: int, own: Tensor, pooled: Tensor, block: Block) -> Tensor:
+        h = self.norms[depth](linear(own + pooled, self.first[depth]).float()).relu()
+        return self.activate(depth, linear(h, self.second[depth]))
