@@ -34,6 +34,13 @@ def distinct(values: np.ndarray) -> np.ndarray:
     return ordered[np.diff(ordered, prepend=ordered[:1] - 1) != 0]
 
 
+def is_in(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """np.isin, for a set that is sorted."""
+    if not len(ordered):
+        return np.zeros(values.shape, bool)
+    return ordered[ordered[:-1].searchsorted(values)] == values
+
+
 @dataclass(frozen=True)
 class Ragged:
     offsets: np.ndarray
@@ -77,5 +84,4 @@ class Ragged:
             return np.zeros(np.broadcast(owners, values).shape, bool)
         width = int(max(self.values.max(), values.max(initial=0))) + 1
         held = np.sort(self.owners * width + self.values)
-        asked = owners.astype(np.int64) * width + values
-        return (held[np.minimum(np.searchsorted(held, asked), len(held) - 1)] == asked) & (values >= 0)
+        return is_in(owners.astype(np.int64) * width + values, held) & (values >= 0)

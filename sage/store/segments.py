@@ -14,7 +14,7 @@ from sage.core.errors import StoreError
 from sage.core.files import Folder, fingerprint, noted_checksum
 from sage.store.cache import Cache, EntryWriter
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 
 

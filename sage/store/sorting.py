@@ -49,14 +49,26 @@ def lexical_order(keys: list[np.ndarray]) -> np.ndarray:
     return order
 
 
+def edge_order(owners: np.ndarray, columns: dict[str, np.ndarray]) -> np.ndarray:
+    """By owner, time and neighbour. The other columns break ties, so input order leaves no trace."""
+    names = sorted(columns, key=["times", "indices", "relations", "weights", "feature_rows"].index)
+    return lexical_order([owners, *(columns[name] for name in names)])
+
+
+def repeats_in(owners: np.ndarray, columns: dict[str, np.ndarray]) -> np.ndarray:
+    """The sorted edges that have the ends, time and relation of the one before."""
+    at = np.flatnonzero(columns["indices"][1:] == columns["indices"][:-1])
+    for values in (owners, *(columns[name] for name in ("times", "relations") if name in columns)):
+        at = at[values[at] == values[at + 1]]
+    return at + 1
+
+
 def sort_edges(owners: np.ndarray, columns: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Order by owner, time and neighbour. The other columns break ties, so input order leaves no trace."""
     if list(columns) == ["indices"] and owners.dtype == columns["indices"].dtype == np.int32:
         halves = np.stack([columns["indices"], owners], axis=1)  # little-endian: the owner is the high half
         halves.reshape(-1).view(np.uint64).sort()
         return halves[:, 1].copy(), {"indices": halves[:, 0].copy()}
-    names = sorted(columns, key=["times", "indices", "relations", "weights", "feature_rows"].index)
-    order = lexical_order([owners, *(columns[name] for name in names)])
+    order = edge_order(owners, columns)
     return owners[order], {name: values[order] for name, values in columns.items()}
 
 

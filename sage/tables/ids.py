@@ -91,7 +91,7 @@ def read_ids(rows: Rows, column: str, as_text: bool = False) -> pa.Array:
     return values.cast(TEXT) if as_text else values
 
 
-def _as_integer(value: Any) -> int | None:
+def as_integer(value: Any) -> int | None:
     if isinstance(value, str):
         digits = value.strip().removesuffix(".0")
         value = int(digits) if digits.removeprefix("-").isdecimal() and len(digits) < 21 else None
@@ -106,7 +106,7 @@ def _as_integer(value: Any) -> int | None:
 def _as_text(value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
-    whole = _as_integer(value)
+    whole = as_integer(value)
     return str(value if whole is None else whole)
 
 
@@ -155,7 +155,7 @@ class IdIndex:
         if isinstance(ids, pa.Array) and ids.type == pa.int64() and not ids.null_count:
             wanted = np.asarray(ids)
         else:
-            parsed = [_as_integer(value) for value in (ids.to_pylist() if isinstance(ids, pa.Array) else ids)]
+            parsed = [as_integer(value) for value in (ids.to_pylist() if isinstance(ids, pa.Array) else ids)]
             wanted = np.array([value or 0 for value in parsed], np.int64)
             known = np.array([value is not None for value in parsed], bool)
         at = np.minimum(self.ordered.searchsorted(wanted), len(self.order) - 1)

@@ -1,0 +1,1 @@
+"""Updates, filters and the server, on a model with a million items."""
