@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sage.cluster.session import in_cluster
-from sage.core.errors import JobError, LostProcess, StoreError, TrainingError
+from sage.core.errors import JobError, LostProcess, TrainingError
 from sage.core.executor import Executor
-from sage.core.files import Folder, checksum, fingerprint, redact
+from sage.core.files import Folder, checksum, fingerprint, redact, writing_to
 from sage.core.hosts import Hosts
 from sage.core.job import Job
 from sage.core.memory import budget, require_space, using_memory
@@ -19,20 +19,23 @@ from sage.core.threads import thread_count, using_threads
 from sage.planning.placement import is_sharded, least_disk_to_train
 from sage.planning.sizes import Sizes
 from sage.store import versions
+from sage.store.erased import Erased
 from sage.store.graph import StoredGraph
 from sage.store.ingest import BYTES_A_THREAD, graph_segment, ingest
+from sage.store.live import LiveGraph
 from sage.store.segments import FORMAT, Segment
 from sage.store.sharded import ShardedGraph
 from sage.tables.sources import Source
 
 if TYPE_CHECKING:  # torch loads only if there is something to train
     from sage.tasks.fitting import Fitting
+    from sage.training.inheriting import Earlier
 
 # Settings that say where and how fast a job runs, but not what it learns.
 _NOT_LEARNED: dict[str, Any] = {
     **dict.fromkeys(("output", "index", "graph"), True),
     **{tables: {"__all__": {"path"}} for tables in ("nodes", "edges")},
-    "train": {"workers", "threads", "checkpoint_every", "device"},
+    "train": {"workers", "threads", "checkpoint_every", "device", "warm_start"},
     "split": {"valid", "test"},
 }
 _MOST_RESTARTS_IN_A_ROW = 3
@@ -60,8 +63,10 @@ class Run:
 
             job = completed(job)
         self.job, self.executor = job, Executor(reporter)
-        self.live = versions.live_version(self.output)
+        self.live, self.erased = versions.live_version(self.output), Erased(self.output).stamp
+        self.origin = self.live and versions.read_version(self.output, self.live["origin"])
         self.stamps = {part: _holdout_stamp(job, part) for part in ("valid", "test")}
+        self.settings = ""  # a hash of all that the weights depend on, but where they start
         self.described_job = json.loads(redact(self.job.model_dump_json(indent=1)))
 
     def run(self, force: bool = False) -> None:
@@ -135,6 +140,9 @@ class Run:
         for name, about in graph.relations.items():
             for reason, rows in about["dropped"].items():
                 self.reporter.say(f"Left out of {name}: {rows:,} rows that {reason}.")
+            if repeats := about.get("repeats"):
+                same = "ends and time" if self.job.edges[name].time else "ends"
+                self.reporter.say(f"Kept in {name} as parallel edges: {repeats:,} rows with an earlier row's {same}.")
         for name, about in graph.node_types.items():
             if about["listed"] is not None and about["listed"] < about["count"]:
                 unlisted = about["count"] - about["listed"]
@@ -152,12 +160,41 @@ class Run:
             )
         learned = self.job.model_dump(mode="json", exclude=_NOT_LEARNED)
         code = [checksum(Path(inspect.getfile(load_class(name, {}, "model")))) for name in self.job.own_classes]
-        name = fingerprint(
+        name = self.settings = fingerprint(
             FORMAT, graph.segment.content_id, learned, id_types, graph.fractions, self.stamps["valid"], code
         )
+        starts = {}
+        if self.job.train.warm_start and self.origin and self.origin.get("settings") == name:
+            name = self.origin["weights"].partition("/")[2].removesuffix("-refit")  # there is nothing new to learn
+        elif self.job.train.warm_start:
+            starts = self._starts(graph)
+            name = fingerprint(name, [it.weights.name for it in starts.values()]) if starts else name
         first = Segment(self.output, f"weights/{name}")
         final = Segment(self.output, f"weights/{name}-refit") if any(graph.fractions) else first
-        return Fitting(graph, id_types, first, final)
+        return Fitting(graph, id_types, first, final, starts)
+
+    def _starts(self, graph: StoredGraph) -> dict[str, "Earlier"]:
+        """The weights that each fit starts from, by its view.
+
+        A fit that is measured needs weights that never saw its held-out edges: an earlier fit on the same split.
+        """
+        from sage.query.published import open_graph
+        from sage.training.inheriting import Earlier
+
+        if not (origin := self.origin):
+            self.reporter.say("There is no live model to start from, so training starts afresh.")
+            return {}
+        earlier, names = open_graph(self.output, origin), {"all": origin["weights"]}
+        if not any(graph.fractions):
+            names = {"train": origin["weights"]}
+        elif origin.get("first") and earlier.split_key == graph.split_key:
+            names["train"] = origin["first"]
+        else:
+            self.reporter.say(
+                "The live weights have seen this run's held-out edges, so only the refit starts from them."
+            )
+        self.reporter.say(f"Starting from the weights of version {origin['version']}.")
+        return {view: Earlier(LiveGraph(earlier), Segment(self.output, name)) for view, name in names.items()}
 
     def _train(self, fitting: "Fitting") -> None:
         if fitting.final.complete:
@@ -186,11 +223,12 @@ class Run:
 
     def _publish(self, fitting: "Fitting", model: Segment, force: bool) -> None:
         from sage.evaluation.report import headline, loses_to_baseline
+        from sage.query.updates.runs import publish_run
 
         report = json.loads(model.fetch("report.json").read_text("utf-8"))
         self.reporter.console.print(*headline(report), sep="\n")
         content = {"graph": fitting.graph.segment.name, "weights": fitting.final.name, "model": model.name}
-        if self.live and all(self.live[key] == value for key, value in content.items()):
+        if self.live and self.origin and all(self.origin[key] == value for key, value in content.items()):
             self.reporter.say(f"Version {self.live['version']} of {self.output} is up to date.")
             return
         if loss := loses_to_baseline(report):
@@ -201,19 +239,19 @@ class Run:
                 )
             self.reporter.say(f"Warning: this model {loss}.")
         space = fingerprint(fitting.final.content_id, model.manifest.get("blend", {}).get("amounts"))
-        version = versions.publish(self.output, self.live, {**content, "space": space, "job": self.described_job})
-        for name in ("report.json", "report.html"):
-            self.output.write_text(name, model.fetch(name).read_text("utf-8"))
+        content |= {"first": fitting.first.name, "settings": self.settings, "space": space, "job": self.described_job}
+        version = publish_run(self.output, self.live, content | {"erased": self.erased}, self.reporter)
+        versions.show_report(self.output, version)
+        if self.live and self.live["since_training"]:
+            self.reporter.say(
+                f"The updates up to version {self.live['version']} are in this model only if they are in its tables. "
+                "`sage rollback` goes back to them."
+            )
         self.reporter.say(f"Published version {version['version']} of {self.output}. Report: {self.output}/report.html")
 
 
 def run_job(job: Job, reporter: Reporter, until: str | None = None, force: bool = False) -> None:
     if until not in (None, "ingest", "train"):
         raise JobError(f"until: {until!r} is not a stage. Choose from: ingest, train.")
-    try:
+    with writing_to(Folder(job.output or ".")):
         Run(job, reporter, until).run(force)
-    except OSError as error:
-        raise StoreError(
-            redact(f"Cannot use {error.filename or job.output} ({error.strerror or error}). ")
-            + "Check the path, its permissions and the free space. The published model is untouched."
-        ) from None

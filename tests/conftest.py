@@ -1,5 +1,7 @@
 """Small synthetic data, and models trained on it once for the whole session."""
 
+import shutil
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -24,3 +26,9 @@ def shop() -> dict[str, pa.Table]:
 def shop_model(shop, tmp_path_factory):
     """The default model on the shop. Tests must not change its output."""
     return sage.run(shop_job(shop, tmp_path_factory.mktemp("shop")), quiet=True)
+
+
+@pytest.fixture
+def own_model(shop_model, tmp_path):
+    """A copy that a test may change."""
+    return sage.load(shutil.copytree(shop_model.published.output.url, tmp_path / "own"))

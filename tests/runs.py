@@ -1,5 +1,7 @@
 """Reading what a run made, and putting jobs on disk."""
 
+from collections import Counter
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -63,3 +65,24 @@ def same_group(ranked):
 
 def vectors_of(table):
     return np.stack(table["embedding"].to_numpy(zero_copy_only=False))
+
+
+def vectors_by_id(table):
+    return dict(zip(table["id"].to_pylist(), table["embedding"].to_numpy(zero_copy_only=False), strict=True))
+
+
+def exported(model, folder, space="similar", since=None):
+    model.export(folder, space, since)
+    return {it.name: vectors_by_id(pq.read_table(it)) for it in folder.iterdir() if not it.name.startswith("_")}
+
+
+def edges_of(output):
+    """A graph of one relation with times and weights, as counts of (source, target, time, weight).
+
+    Where both ends have one type, the source is the lesser id.
+    """
+    graph = sage.Graph.open(output)
+    lists, ids = graph.adjacency(), [it for name in graph.ranges for it in graph.ids(name).to_pylist()]
+    edges = zip(lists.owners, lists.indices, lists.times, lists.weights, strict=True)
+    one_type = len(graph.ranges) == 1
+    return Counter((ids[a], ids[b], t, w) for a, b, t, w in edges if (ids[a] <= ids[b] if one_type else a < b))

@@ -116,7 +116,7 @@ def test_a_hub_handled_in_pieces_on_disk_gives_the_same_model(shop, tmp_path, mo
         job["edges"]["bought"] |= {"time": "when"} if timed else {"time": None, "weight": None}
         job["edges"]["liked"] = job["edges"]["bought"] | {"where": "stars > 3", "time": None}
         model = sage.run(job, quiet=True)
-        return contents(model._graph), model.recommend(all=True, rerank=False)
+        return contents(model.published.graph), model.recommend(all=True, rerank=False)
 
     graph, expected = run("whole")
     monkeypatch.setattr(sorting, "MOST_SORTED", 300)

@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from sage.cli import jobs, plan, queries
+from sage.cli import jobs, plan, queries, serve, updates
 from sage.core.errors import SageError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 for command in (
     *(jobs.run, jobs.submit, plan.plan, queries.recommend, queries.similar),
     *(queries.export, queries.embed, queries.predict, queries.info),
+    *(updates.update, updates.rollback, updates.erase, serve.serve),
 ):
     app.command()(command)
 

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+_VERSIONS_SHOWN = 10
+
 
 def _cell(value: Any) -> str:
     if isinstance(value, list):
@@ -15,6 +17,8 @@ def _cell(value: Any) -> str:
 def _shown(column: str, value: Any) -> str:
     if column == "score":
         return f"{value:.4f}"
+    if column == "reasons" and isinstance(value, list):
+        return "; ".join(map(_cell, value))
     is_id = column in ("query", "id") and str(value).isprintable()
     return str(value) if is_id else _cell(value)  # an id is never cut short
 
@@ -35,7 +39,7 @@ def print_info(info: dict[str, Any]) -> None:
     lines = {
         "output": info["output"],
         "version": f"{info['version']} of {len(info['versions'])}, published {info['published']}",
-        "model": f"{info['model']}, for {info['task']}, {info['width']} wide",
+        "model": f"{info['model']}, for {info['task']}" + (f", {info['width']} wide" if info["width"] else ""),
         "space id": info["space_id"],
         **{key: ", ".join(f"{count:,} {name}" for name, count in info[key].items()) for key in ("nodes", "edges")},
     }
@@ -44,5 +48,11 @@ def print_info(info: dict[str, Any]) -> None:
         lines[f"index {name}"] = f"{about['kind']}{effort}, recall@{about['recall_at']} {about['recall']:.3f}"
     for method, figures in (info["metrics"] or {}).items():
         lines[f"{info['measured_on']}: {method}"] = ", ".join(f"{key} {it['mean']:.4f}" for key, it in figures.items())
+    if (drift := info["drift"])["counts"]:
+        totals = ", ".join(f"{sum(it.values()):,} {key}" for key, it in drift["counts"].items())
+        shares = f"{drift['edges']:.1%} of edges and {drift['nodes']:.1%} of nodes"
+        lines["drift"] = f"{shares} since training in version {drift['trained_in']}: {totals}"
+    for it in info["versions"][-_VERSIONS_SHOWN:] if len(info["versions"]) > 1 else ():
+        lines[f"version {it['version']}"] = f"{it['published']}  {it['kind']}{', pruned' * it['pruned']}"
     width = max(map(len, lines))
     print("\n".join(f"{key:{width}}  {value}" for key, value in lines.items()))

@@ -66,11 +66,13 @@ def run(
     settings: Settings = None,
     until: Until = None,
     force: Force = False,
+    warm_start: Annotated[bool, Option("--warm-start", help="Start from the live model's weights.")] = False,
 ) -> None:
     """Ingest, train and publish, from a job file or from --edges."""
     from sage import api
 
     path, overrides = job_and_overrides(job, settings, output)
+    overrides |= {"train.warm_start": True} if warm_start else {}
     flags = {
         "edges": edges,
         "source": source,

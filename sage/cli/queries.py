@@ -28,16 +28,17 @@ ToFile = Annotated[str | None, Option(metavar="FILE", help="Write a .parquet, .c
 ToFolder = Annotated[str, Option(metavar="URL", help="Write URL/<node type>/*.parquet.")]
 Space = Annotated[str, Option(metavar="NAME", help="`similar` (cosine), or `query` or `candidate` (inner product).")]
 Edges = Annotated[list[str] | None, Option(metavar="[RELATION=]FILE", help="Edges to add to the stored ones.")]
+Nodes = Annotated[list[str] | None, Option(metavar="TYPE=FILE", help="Nodes, with any of their columns.")]
 Address = Annotated[str | None, Option(metavar="URL", help="Run on the Ray cluster with this dashboard.")]
 
 
-def _load(out: str) -> "Model":
-    from sage.api import load
+def load(out: str) -> "Model":
+    from sage import api
 
-    return load(out)
+    return api.load(out)
 
 
-def _in_bulk(out: str, question: "Callable[[Model], Any]") -> Any:
+def in_bulk(out: str, question: "Callable[[Model], Any]") -> Any:
     from sage.api import find_own_modules
     from sage.cluster.queries import ask
 
@@ -59,7 +60,17 @@ def _show(tables: Iterable[Any], as_json: bool, to: str | None) -> None:
         print_table(pa.concat_tables(tables).to_pydict())
 
 
-def _named_files(words: list[str] | None, flag: str) -> dict[Any, str] | None:
+def _with_titles(model: "Model", table: Any) -> Any:
+    """Reasons as people know them."""
+    import pyarrow as pa
+
+    items, reasons = model.published.catalogue(model.job.candidate_type), table["reasons"].combine_chunks()
+    titles = items.kept(items.find(reasons.flatten()))[items.title] if items.title else reasons.flatten()
+    named = pa.ListArray.from_arrays(reasons.offsets, titles)
+    return table.set_column(table.column_names.index("reasons"), "reasons", named)
+
+
+def named_files(words: list[str] | None, flag: str) -> dict[Any, str] | None:
     """NAME=FILE pairs; a bare file has the name None."""
     from sage.core.files import absolute
 
@@ -73,17 +84,28 @@ def _named_files(words: list[str] | None, flag: str) -> dict[Any, str] | None:
     return named or None
 
 
-def _on_cluster(
-    address: str, command: str, out: str, to: str, options: dict[str, Any], files: dict[str, dict[Any, str] | None]
+def typed_files(words: list[str] | None, flag: str) -> dict[Any, str] | None:
+    if None in ((named := named_files(words, flag)) or {}):
+        raise QueryError(f"{flag} takes TYPE=FILE, such as item=movies.csv.")
+    return named
+
+
+def on_cluster(
+    address: str,
+    command: str,
+    out: str,
+    to: str | None,
+    options: dict[str, Any],
+    files: dict[str, dict[Any, str] | None],
 ) -> NoReturn:
-    """Run the same command there. An option's value is a switch, a word or a list; `files` are `_named_files`."""
+    """Run the same command there. An option's value is a switch, a word or a list; `files` are `named_files`."""
     from sage.api import find_own_modules
     from sage.cluster.jobs import submit_command
     from sage.cluster.preflight import Paths
     from sage.core.files import absolute
 
-    out, to, tables = absolute(out), absolute(to), {}
-    words = [command, out, f"--to={to}", *(flag for flag, value in options.items() if value is True)]
+    out, to, tables = absolute(out), to and absolute(to), {}
+    words = [command, out, *[f"--to={to}"] * bool(to), *(flag for flag, value in options.items() if value is True)]
     for flag, value in options.items():
         if value is not None and not isinstance(value, bool):
             words += [word for one in (value if isinstance(value, list) else [value]) for word in (flag, str(one))]
@@ -92,8 +114,9 @@ def _on_cluster(
             words.append(f"{flag}={name}={path}" if name else f"{flag}={path}")
             tables[f"{flag} {name}" if name else flag] = path
     find_own_modules()
-    paths = Paths(("--to", to.rpartition("/")[0] if command == "recommend" else to), tables, {"OUT": out})
-    runs_model = command == "embed" or bool(options.get("--history") or files.get("--histories"))
+    written = ("--to", to.rpartition("/")[0] if command == "recommend" else to) if to else ("OUT", out)
+    paths = Paths(written, tables, {"OUT": out})
+    runs_model = command in ("embed", "update") or bool(options.get("--history") or files.get("--histories"))
     raise typer.Exit(submit_command(words, paths, address, runs_model=runs_model))
 
 
@@ -110,6 +133,15 @@ def recommend(
     only: Only = None,
     exact: Exact = False,
     no_rerank: NoRerank = False,
+    exclude_seen: Annotated[
+        bool | None,
+        Option(
+            "--exclude-seen/--include-seen",
+            help="Leave out what the user has. Default: as the job says.",
+            show_default=False,
+        ),
+    ] = None,
+    reasons: Annotated[bool, Option("--reasons", help="Name the history's items that led to each result.")] = False,
     as_json: Json = False,
     to: ToFile = None,
     address: Address = None,
@@ -122,23 +154,26 @@ def recommend(
             f"It is not clear what {more[0]!r} belongs to. Put --for, --history or --exclude before each id."
         )
     ids, history = ([*some, *(more or [])] if some else None for some in (ids, history))
-    named = _named_files(histories, "--histories")
+    named = named_files(histories, "--histories")
     if address:
         if not to:
             raise QueryError("With --address the results stay on the cluster's side. Add --to FILE, such as a URL.")
         whom = {"--for": ids, "--history": history, "--all": everyone}
         how = {"-k": k, "--where": where, "--exclude": exclude, "--exact": exact, "--no-rerank": no_rerank}
-        files = {"--histories": named, "--only": _named_files([only] if only else None, "--only")}
-        _on_cluster(address, "recommend", out, to, whom | how, files)
+        how |= {"--reasons": reasons, "--exclude-seen": exclude_seen, "--include-seen": exclude_seen is False}
+        files = {"--histories": named, "--only": named_files([only] if only else None, "--only")}
+        on_cluster(address, "recommend", out, to, whom | how, files)
     options: dict[str, Any] = {"where": where, "exclude": exclude, "only": only, "exact": exact}
     options |= {"histories": [history] if history else named, "all": everyone, "rerank": not no_rerank}
+    options |= {"exclude_seen": exclude_seen, "reasons": reasons}
     if to:
         from sage.query.output import write_tables
 
-        _in_bulk(out, lambda model: write_tables(model.recommendations(ids, k, **options), to))
+        in_bulk(out, lambda model: write_tables(model.recommendations(ids, k, **options), to))
         print(f"Wrote {to}.", file=sys.stderr)
     else:
-        _show(_load(out).recommendations(ids, k, **options), as_json, None)
+        tables = (model := load(out)).recommendations(ids, k, **options)
+        _show((_with_titles(model, it) for it in tables) if reasons and not as_json else tables, as_json, None)
 
 
 def similar(
@@ -155,38 +190,43 @@ def similar(
     to: ToFile = None,
 ) -> None:
     """Find the nearest nodes by cosine."""
-    found = _load(out).similar(ids, k, type=node_type, where=where, exclude=exclude, only=only, exact=exact)
+    found = load(out).similar(ids, k, type=node_type, where=where, exclude=exclude, only=only, exact=exact)
     _show([found], as_json, to)
 
 
-def export(out: Out, to: ToFolder, space: Space = "similar", address: Address = None) -> None:
+def export(
+    out: Out,
+    to: ToFolder,
+    space: Space = "similar",
+    since: Annotated[int | None, Option(metavar="VERSION", help="Only what has changed or gone since.")] = None,
+    address: Address = None,
+) -> None:
     """Write every node's vector to Parquet."""
     if address:
-        _on_cluster(address, "export", out, to, {"--space": space}, {})
-    _in_bulk(out, lambda model: model.export(to, space))
-    print(f"Wrote the {space} vectors to {to}.", file=sys.stderr)
+        on_cluster(address, "export", out, to, {"--space": space, "--since": since}, {})
+    in_bulk(out, lambda model: model.export(to, space, since))
+    changed = "" if since is None else f" that differ from version {since}'s, and the ids that are gone,"
+    print(f"Wrote the {space} vectors{changed} to {to}.", file=sys.stderr)
 
 
 def embed(
     out: Out,
     to: ToFolder,
     edges: Edges = None,
-    nodes: Annotated[list[str] | None, Option(metavar="TYPE=FILE", help="Nodes and their features.")] = None,
+    nodes: Nodes = None,
     space: Space = "similar",
     address: Address = None,
 ) -> None:
     """Embed the nodes in these files, new or not. OUT is untouched."""
-    files = {"--edges": _named_files(edges, "--edges"), "--nodes": _named_files(nodes, "--nodes")}
-    if None in (files["--nodes"] or {}):
-        raise QueryError("--nodes takes TYPE=FILE, such as item=new_movies.csv.")
+    files = {"--edges": named_files(edges, "--edges"), "--nodes": typed_files(nodes, "--nodes")}
     if address:
-        _on_cluster(address, "embed", out, to, {"--space": space}, files)
+        on_cluster(address, "embed", out, to, {"--space": space}, files)
 
     def write(model: "Model") -> str:
         tables = model.embed(*files.values(), space=space, to=to)
         return ", ".join(f"{len(table):,} {name}" for name, table in tables.items())
 
-    counts = _in_bulk(out, write)
+    counts = in_bulk(out, write)
     print(f"Wrote {counts or 'no'} vectors to {to}.", file=sys.stderr)
 
 
@@ -200,15 +240,15 @@ def predict(
     to: ToFile = None,
 ) -> None:
     """Predict with a model of any task other than `recommend` and `embed`."""
-    table = _load(out).predict(
-        file, edges=_named_files(edges, "--edges"), features=_named_files(features, "--features"), k=k, to=to
+    table = load(out).predict(
+        file, edges=named_files(edges, "--edges"), features=named_files(features, "--features"), k=k, to=to
     )
     print(f"Wrote {to}.", file=sys.stderr) if to else _show([table], as_json, None)
 
 
 def info(out: Out, as_json: Json = False) -> None:
     """Describe the live model."""
-    described = _load(out).info()
+    described = load(out).info()
     if as_json:
         print(json.dumps(described, indent=1, ensure_ascii=False))
     else:

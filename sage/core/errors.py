@@ -17,11 +17,19 @@ class DataError(SageError):
 
 
 class QueryError(SageError):
-    """A query names an unknown id or has a bad option."""
+    """A query cannot be answered as it is asked."""
+
+
+class UnknownId(QueryError):
+    """A query names an id that the model lacks."""
 
 
 class StoreError(SageError):
     """An output folder is missing, damaged, too new or being written by someone else."""
+
+
+class LostRace(StoreError):
+    """Another writer published the next version first."""
 
 
 class TrainingError(SageError):

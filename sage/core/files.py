@@ -258,3 +258,15 @@ class Folder:
             shutil.rmtree(self.path(name), ignore_errors=True)
         else:
             self.path(name).unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_to(output: Folder) -> Iterator[None]:
+    """Turn what the system refuses into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(
+            redact(f"Cannot use {error.filename or output} ({error.strerror or error}). ")
+            + "Check the path, its permissions and the free space. The published model is untouched."
+        ) from None

@@ -22,6 +22,7 @@ from pydantic import (
 from sage.core.errors import suggest
 
 IN_MEMORY = "<table>"
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def as_source(value: Any) -> Any:
@@ -44,6 +45,14 @@ def _as_holdout(value: Any) -> Any:
             raise ValueError("expected a fraction from 0 to below 1, or a path")
         return value if value is None else float(value)
     return as_source(value)
+
+
+def _as_window(value: Any) -> Any:
+    if isinstance(value, str) and (match := re.fullmatch(r"(\d+\.?\d*) ?([smhdw])", value)) and float(match[1]):
+        return match[1] + match[2]
+    if isinstance(value, int | float) and not isinstance(value, bool) and value > 0:
+        return float(value)
+    raise ValueError("expected a length such as 90d, 12h or 30m, or a number above 0")
 
 
 def _as_name(value: str) -> str:
@@ -125,6 +134,17 @@ class Edges(Section):
     missing_ids: Literal["error", "skip"] = Field(
         default="error", description="A row without an id is an `error`, or `skip` counts it and goes on."
     )
+    negative_weights: Literal["error", "skip"] = Field(default="error", description="The same, for a weight below 0.")
+    window: Annotated[str | float, BeforeValidator(_as_window)] | None = Field(
+        default=None,
+        description="Keep only edges this close to the latest: `90d` (`s`, `m`, `h`, `d`, `w`), or a number in "
+        "the time column's unit.",
+    )
+
+    @property
+    def window_length(self) -> float:
+        window = self.window or 0.0
+        return float(window[:-1]) * _SECONDS[window[-1]] if isinstance(window, str) else window
 
 
 class Split(Section):
@@ -219,6 +239,7 @@ class Train(Section):
     hard_ranks: tuple[NonNegativeInt, PositiveInt] = Field(
         default=(2000, 5000), description="The personalised PageRank ranks that hard negatives come from."
     )
+    warm_start: bool = Field(default=False, description="Start from the weights of the live model, if there is one.")
     checkpoint_every: PositiveInt | None = Field(default=None, description="In steps. Default: once a minute.")
 
 
@@ -357,6 +378,8 @@ class Job(Section):
         for name, edges in self.edges.items():
             if edges.source.column == edges.target.column:
                 raise ValueError(f"edges.{name}: source and target are both {edges.source.column!r}; name two columns")
+            if edges.window and not edges.time:
+                raise ValueError(f"edges.{name}.window needs `time` on that relation")
             if edges.relation in (edges.source.column, edges.target.column):
                 raise ValueError(
                     f"edges.{name}.relation: {edges.relation!r} is an end of the edge; name a third column"

@@ -133,7 +133,7 @@ def _put(out: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
 
 def at_hand(values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """An array in this process that has these rows, and where they are in it."""
-    if not isinstance(values, Spread):
+    if isinstance(values, np.ndarray):
         return values, rows
     wanted = distinct(rows)
     return values.take(wanted), np.searchsorted(wanted, rows).astype(rows.dtype)

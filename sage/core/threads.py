@@ -57,7 +57,7 @@ def serial_blas() -> AbstractContextManager[Any]:
     return _blas().limit(limits=1)
 
 
-def _enter_worker() -> None:
+def enter_worker() -> None:
     _local.nested = True
     # OpenMP's thread count belongs to each thread, and a worker that kept the default would start a team of its own.
     if getattr(torch := sys.modules.get("torch"), "get_num_threads", lambda: 1)() > 1:
@@ -87,7 +87,7 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
                 failures[ticket] = error
 
     def help_out() -> None:
-        _enter_worker()  # each time, since torch may have been loaded after the thread started
+        enter_worker()  # each time, since torch may have been loaded after the thread started
         drain()
 
     futures = [_pool(os.getpid()).submit(help_out) for _ in range(helpers)]
@@ -113,7 +113,7 @@ def parallel_ranges(function: Callable[[int, int], Result], total: int, size: in
 
 def prefetched(function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 1) -> Iterator[Result]:
     """Map in order, with `ahead` results being made in the background."""
-    with ThreadPoolExecutor(ahead, "sage-prefetch", initializer=_enter_worker) as pool:
+    with ThreadPoolExecutor(ahead, "sage-prefetch", initializer=enter_worker) as pool:
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(pool.submit(function, item))

@@ -9,7 +9,7 @@ from sage.evaluation.heldout import HeldOut
 from sage.evaluation.metrics import K, ranking_metrics, summary
 from sage.retrieval.covisits import Covisits
 from sage.retrieval.recommender import Queries, Recommender, as_histories
-from sage.store.graph import StoredGraph
+from sage.store.graph import StoredGraph, title_column
 
 _HEAD_SHARE = 0.2
 _EXAMPLES = 5
@@ -47,12 +47,11 @@ def _examples(graph: StoredGraph, held: HeldOut, queries: Queries, top: np.ndarr
     job = graph.job
     nodes = job.nodes.get(job.candidate_type)
     table = graph.columns(job.candidate_type, nodes.keep if nodes else [])
-    texts = [name for name in table.column_names if "string" in str(table[name].type)]
-    titled = [name for name in texts if name.lower() in ("title", "name", "description")] or texts
+    titled = title_column(table.schema)
     ids = graph.ids(job.candidate_type)
 
     def title(row: int) -> str:
-        return str((table[titled[0]][row].as_py() if titled else None) or ids[row].as_py())
+        return str((table[titled][row].as_py() if titled else None) or ids[row].as_py())
 
     return [
         {

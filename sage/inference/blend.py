@@ -198,7 +198,7 @@ class Blend:
         types = self.part_types
         spread = list(dict.fromkeys([*types.get("far", []), *types.get("side", [])]))
         return [
-            Pass(types["own"], self._own),
+            Pass(types["own"], self._own, local=True),
             Pass(types.get("near", []), self._near),
             Pass(spread, self._far),
         ]

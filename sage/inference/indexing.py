@@ -13,12 +13,16 @@ from sage.core.progress import Reporter
 from sage.core.seeds import derive
 from sage.core.spread import Piece, Spread
 from sage.core.threads import ranges
-from sage.retrieval.index import TUNING_QUERIES, Index, choose_factory
+from sage.inference.states import ByRow, Rows, patched
+from sage.retrieval.index import TUNING_QUERIES, Index, choose_factory, inverted_factory
 from sage.retrieval.merged import MergedIndex, SpreadIndex
+from sage.retrieval.updated import UpdatedIndex
+from sage.store.deltas import POSITION, Delta, merged, vectors_in
 from sage.store.graph import StoredGraph
+from sage.store.live import LiveGraph
 from sage.store.segments import Segment
 
-_MOST_VECTORS_A_SHARD = 1 << 22
+_MOST_VECTORS_A_SHARD, _SEARCHED_WHOLE = 1 << 22, 1 << 13
 
 
 def _file(name: str, shard: dict[str, Any]) -> str:
@@ -65,6 +69,18 @@ def _summary(shards: list[dict[str, Any]]) -> dict[str, Any]:
     return {"kind": kind, **{key: worst[key] for key in ("effort", "recall", "recall_at")}, "shards": shards}
 
 
+def _typical_queries(graph: StoredGraph, model: Segment) -> dict[str, np.ndarray]:
+    """For each space that gets an index."""
+    job, found = graph.job, {}
+    asked_by = {f"similar/{job.candidate_type}": f"similar/{job.candidate_type}"}
+    if job.predicts_links:
+        asked_by[f"candidate/{job.candidate_type}"] = f"query/{job.query_type}"
+    for name, asker in asked_by.items():
+        queries, random = model.array(f"states/{asker}"), np.random.default_rng(derive(job.seed, "index"))
+        found[name] = queries[random.choice(len(queries), min(len(queries), TUNING_QUERIES), replace=False)]
+    return found
+
+
 def index_spaces(graph: StoredGraph, model: Segment, reporter: Reporter) -> None:
     job, seed = graph.job, derive(graph.job.seed, "index")
     model.about["indexes"] = {}
@@ -73,14 +89,10 @@ def index_spaces(graph: StoredGraph, model: Segment, reporter: Reporter) -> None
     if job.index == "auto" and find_spec("faiss") is None:
         reporter.say("FAISS is not installed, so there is no index and every search is exact.")
         return
-    asked_by = {f"similar/{job.candidate_type}": f"similar/{job.candidate_type}"}
-    if job.predicts_links:
-        asked_by[f"candidate/{job.candidate_type}"] = f"query/{job.query_type}"
     with reporter.stage("index") as stage:
-        for name, asker in asked_by.items():
-            vectors, queries = model.array(f"states/{name}"), model.array(f"states/{asker}")
-            typical = np.random.default_rng(seed).choice(len(queries), min(len(queries), TUNING_QUERIES), replace=False)
-            rule = (len(vectors), queries[typical], job.index, seed)
+        for name, queries in _typical_queries(graph, model).items():
+            vectors = model.array(f"states/{name}")
+            rule = (len(vectors), queries, job.index, seed)
             if isinstance(vectors, Spread):
                 shards = []
                 for own, written in vectors.at_owners(_build_here, [(model, name, *rule)] * len(vectors.pieces)):
@@ -97,3 +109,33 @@ def open_index(model: Segment, name: str) -> Index:
     if isinstance(vectors, Spread):
         return SpreadIndex(vectors)
     return _joined(model, name, vectors, 0, about["shards"]) if about else Index(vectors)
+
+
+def index_delta(graph: StoredGraph, model: Segment, delta: Delta, segment: Segment) -> dict[str, Any]:
+    """Index those of a delta's spaces that the model has an index of, and that are too large to search whole."""
+    built, seed = {}, derive(graph.job.seed, "index")
+    for name in filter(lambda name: f"states/{name}" in delta.names, model.described("indexes")):
+        if (count := len(vectors := vectors_in(delta[f"states/{name}"]))) > _SEARCHED_WHOLE:
+            rule = (_typical_queries(graph, model)[name], inverted_factory(count, count), seed)
+            built[name] = _build(segment, name, vectors, 0, count, *rule)
+    return built
+
+
+def open_updated_index(graph: LiveGraph, model: Segment, name: str) -> Index:
+    """With the vectors that updates have changed and added. The small deltas' are searched together."""
+    stored, node_type, state = open_index(model, name), name.partition("/")[2], f"states/{name}"
+    if not (deltas := [delta for delta in graph.deltas if state in delta.names]):
+        return stored
+    indexed = [it for it in deltas if it.segment and name in it.segment.manifest["indexes"]]
+    indexed = deltas[: len(indexed)] if deltas[: len(indexed)] == indexed else []
+    parts = [(stored, np.arange(len(stored.vectors)))]
+    for delta in indexed:
+        assert delta.segment
+        index = _joined(delta.segment, name, vectors_in(delta[state]), 0, delta.segment.manifest["indexes"][name])
+        parts.append((index, graph.rows(node_type, np.asarray(delta[state][POSITION]))))
+    if rest := deltas[len(indexed) :]:
+        table = merged([Delta({state: delta[state]}) for delta in rest])[state]
+        index = (Index.flat if name in model.described("indexes") else Index)(vectors_in(table))
+        parts.append((index, graph.rows(node_type, np.asarray(table[POSITION]))))
+    rows = patched(Rows(graph.base.ranges[node_type].start, stored.vectors), graph, name)
+    return UpdatedIndex(ByRow(graph, node_type, rows), parts)

@@ -69,7 +69,7 @@ class Layers:
         pooled = [self.graph.job.candidate_type] if isinstance(self.network, PoolingNetwork) else []
         members = [name for name in types if name not in pooled]
         return [
-            *([] if whole_graph and self.network.raw else [Pass(types, self._inputs)]),
+            *([] if whole_graph and self.network.raw else [Pass(types, self._inputs, local=True)]),
             *([Pass(types, self._degrees)] if self.network.encoder.reads_degrees else []),
             *(Pass(members, partial(self._layer, depth)) for depth in range(len(self.fanouts))),
             *([Pass(pooled, self._readout)] if pooled else []),
@@ -113,7 +113,11 @@ class Layers:
         name, encoder = f"layer-{depth}", self.network.encoder
         if encoder.reads == "neighbours":
             block = self._block(depth, chunk)
-            if encoder.fused and not (states.fresh or self.graph.sharded) and self.network.device.type == "cpu":
+            if (
+                encoder.fused
+                and not (len(states.positions) or self.graph.sharded)
+                and self.network.device.type == "cpu"
+            ):
                 return states.stored[name].values, block
             others, local = relabel(block.indices[:0], block.indices, 1 << 62)
             nodes = np.concatenate([chunk.positions, others])

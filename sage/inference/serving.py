@@ -1,16 +1,18 @@
 """A recommender put together from a model's segment, or from states in memory."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sage.core.job import Job
-from sage.inference.indexing import open_index
-from sage.retrieval.covisits import Covisits, build_covisits
+from sage.inference.indexing import open_updated_index
+from sage.retrieval.covisits import NO_CROWDING, Covisits, build_covisits
 from sage.retrieval.recommender import Queries, Recommender, as_histories
 from sage.store.cache import EntryWriter
+from sage.store.deltas import POSITION, tables_named, vectors_in
 from sage.store.graph import StoredGraph
+from sage.store.live import LiveGraph
 from sage.store.segments import Segment
 
 if TYPE_CHECKING:
@@ -39,19 +41,28 @@ def save_covisits(model: Segment, covisits: Covisits) -> None:
         model.put_array(f"covisits/{name}", values)
 
 
-def open_recommender(graph: StoredGraph, model: Segment) -> Recommender:
+def _updated_signals(graph: LiveGraph, stored: np.ndarray) -> np.ndarray:
+    """The items' popularity and age, with what updates have made of them. Their crowding stays the export's."""
+    name, tables = graph.job.candidate_type, tables_named(graph.deltas, "signals")
+    if not tables:
+        return stored
+    signals = np.pad(stored, ((0, 0), (0, graph.count(name) - stored.shape[1])), constant_values=NO_CROWDING)
+    for table in tables:
+        signals[:-1, graph.rows(name, np.asarray(table[POSITION]))] = vectors_in(table).T[:-1]
+    return signals
+
+
+def open_recommender(graph: LiveGraph, model: Segment) -> Recommender:
     def load() -> "Reranker":
         from sage.retrieval.rerank import Reranker
 
         covisits = Covisits(*(model.array(f"covisits/{field.name}") for field in fields(Covisits)))
+        covisits = replace(covisits, item_features=_updated_signals(graph, covisits.item_features))
         return Reranker(covisits, model.described("tuning").get("rerank"))
 
     job = graph.job
-    return Recommender(
-        open_index(model, f"candidate/{job.candidate_type}"),
-        load if job.task == "recommend" else None,
-        job.exclude_seen,
-    )
+    index = open_updated_index(graph, model, f"candidate/{job.candidate_type}")
+    return Recommender(index, load if job.task == "recommend" else None, job.exclude_seen)
 
 
 def stored_queries(graph: StoredGraph, view: str, users: np.ndarray, vectors: Any) -> Queries:

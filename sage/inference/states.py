@@ -4,12 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
 from sage.core.adjacency import Adjacency
 from sage.core.features import FeatureRows
+from sage.store.deltas import Latest, tables_named, vectors_in
+from sage.store.live import LiveGraph
 
 # Bounds the cost of a hub.
 MOST_NEIGHBOURS = 1024
+
+
+def _not_local() -> FeatureRows:
+    raise TypeError("only a local pass may read features")
 
 
 @dataclass(frozen=True)
@@ -20,18 +27,35 @@ class Chunk:
     positions: np.ndarray
     keys: np.ndarray
     lists: Adjacency
-    features: Callable[[], FeatureRows]
+    features: Callable[[], FeatureRows] = _not_local
 
     def __len__(self) -> int:
         return len(self.positions)
 
 
+class Patch:
+    """The states that updates changed or added."""
+
+    def __init__(self, tables: list[pa.Table]) -> None:
+        self.latest, self._parts = Latest.of(tables), [vectors_in(table) for table in tables]
+
+    def lay_over(self, values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        places = self.latest.find(positions)
+        hits = np.flatnonzero(places >= 0)
+        parts = self.latest.starts.searchsorted(places[hits], "right") - 1
+        for part in np.unique(parts):
+            mine = hits[parts == part]
+            values[mine] = self._parts[part][places[mine] - self.latest.starts[part]]
+        return values
+
+
 @dataclass(frozen=True)
 class Rows:
-    """The states of the positions from `first` on. Any other node's state is zero."""
+    """The states of the positions from `first` on, and of those in the patch. Any other node's state is zero."""
 
     first: int
     values: np.ndarray
+    patch: Patch | None = None
 
     def holds(self, positions: np.ndarray) -> np.ndarray:
         return (positions >= self.first) & (positions < self.first + len(self.values))
@@ -39,24 +63,49 @@ class Rows:
     def at(self, positions: np.ndarray) -> np.ndarray:
         inside = self.holds(positions)
         if inside.all():
-            return self.values.take(positions - self.first, axis=0)
-        values = np.zeros((len(positions), self.values.shape[1]), np.float32)
-        values[inside] = self.values[positions[inside] - self.first]
-        return values
+            values = self.values.take(positions - self.first, axis=0)
+        else:
+            values = np.zeros((len(positions), self.values.shape[1]), np.float32)
+            values[inside] = self.values[positions[inside] - self.first]
+        return self.patch.lay_over(values, positions) if self.patch else values
+
+
+def patched(rows: Rows, graph: LiveGraph, name: str) -> Rows:
+    """A stored state, with what the graph's updates made of it."""
+    tables = tables_named(graph.deltas, f"states/{name}")
+    return Rows(rows.first, rows.values, Patch(tables)) if tables else rows
+
+
+class ByRow:
+    """A state of one type's nodes, read as an array: of all their rows, or of those `chosen`."""
+
+    def __init__(self, graph: LiveGraph, node_type: str, state: Rows, chosen: np.ndarray | None = None) -> None:
+        self._graph, self._type, self._state, self._chosen = graph, node_type, state, chosen
+        self.shape = (graph.count(node_type) if chosen is None else len(chosen), state.values.shape[1])
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def take(self, rows: np.ndarray, axis: int = 0) -> np.ndarray:
+        return self._state.at(self._graph.positions(self._type, rows if self._chosen is None else self._chosen[rows]))
+
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
+        return self.take(np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows)
 
 
 @dataclass
 class States:
     """`fresh` holds the states just computed for `positions`, which rise.
 
-    A node reads its own fresh state. Its neighbours read that only if it is `shared` (new, or with new
-    features), and otherwise the stored one, so one node's vector does not depend on who is embedded with it.
+    A node reads its own fresh state. Its neighbours read that only if it is `shared` (new since the export,
+    or changed), and otherwise the stored one, so one node's vector does not depend on who is embedded with it.
     """
 
     stored: dict[str, Rows]
     positions: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     shared: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
     fresh: dict[str, np.ndarray] = field(default_factory=dict)
+    computed: dict[str, np.ndarray] = field(default_factory=dict)  # which of `positions`, for each fresh state
 
     def __contains__(self, name: str) -> bool:
         return name in self.stored
@@ -70,7 +119,7 @@ class States:
         """A table, and each neighbour's row in it."""
         stored = self.stored[name]
         overlaid = name in self.fresh and self.shared.any()
-        if not overlaid and isinstance(stored.values, np.ndarray) and stored.holds(neighbours).all():
+        if not (overlaid or stored.patch) and isinstance(stored.values, np.ndarray) and stored.holds(neighbours).all():
             return stored.values, neighbours - neighbours.dtype.type(stored.first)
         nodes, rows = np.unique(neighbours, return_inverse=True)
         values = stored.at(nodes)
@@ -90,7 +139,11 @@ class States:
 
 @dataclass(frozen=True)
 class Pass:
-    """One sweep over the nodes of some types. An output called `space/type` belongs to that type alone."""
+    """One sweep over the nodes of some types. An output called `space/type` belongs to that type alone.
+
+    A pass that is `local` reads only each node's own id and features.
+    """
 
     node_types: list[str]
     compute: Callable[[Chunk, States], dict[str, np.ndarray]]
+    local: bool = False

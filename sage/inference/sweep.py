@@ -13,6 +13,7 @@ import numpy as np
 from sage.core.adjacency import Adjacency
 from sage.core.hosts import Host
 from sage.core.memory import large
+from sage.core.ragged import is_in
 from sage.core.spread import Spread, lend
 from sage.core.threads import parallel_map
 from sage.inference.states import Chunk, Pass, Rows, States
@@ -99,16 +100,23 @@ def sweep(graph: StoredGraph, lists: Adjacency, passes: list[Pass], states: Stat
     return states
 
 
-def sweep_chunks(chunks: list[Chunk], shared: np.ndarray, passes: list[Pass], stored: dict[str, Rows]) -> States:
-    """Run the passes over a few nodes only, at one hop each. `shared` follows the chunks' order."""
-    positions = np.concatenate([chunk.positions for chunk in chunks])
-    order = np.argsort(positions)
-    states = States(stored, positions[order], shared[order])
+def sweep_chunks(
+    chunks: list[Chunk], described: list[Chunk], shared: np.ndarray, passes: list[Pass], stored: dict[str, Rows]
+) -> States:
+    """Run the passes over a few nodes only, at one hop each.
+
+    `described` has those of them whose own inputs are new, and `shared` the positions that neighbours see afresh.
+    """
+    positions = np.sort(np.concatenate([chunk.positions for chunk in chunks]))
+    states = States(stored, positions, is_in(positions, shared))
     for step in passes:
-        results = [(chunk, step.compute(chunk, states)) for chunk in chunks if chunk.node_type in step.node_types]
-        for chunk, outputs in results:
+        mine = [chunk for chunk in (described if step.local else chunks) if chunk.node_type in step.node_types]
+        for chunk, outputs in [(chunk, step.compute(chunk, states)) for chunk in mine]:
+            at = positions.searchsorted(chunk.positions)
             for name, values in outputs.items():
                 if name not in states.fresh:
-                    states.fresh[name] = np.zeros((len(positions), values.shape[1]), np.float32)
-                states.fresh[name][np.searchsorted(states.positions, chunk.positions)] = values
+                    blank = np.zeros((len(positions), values.shape[1]), np.float32)
+                    states.fresh[name] = stored[name].at(positions) if step.local else blank
+                    states.computed[name] = np.zeros(len(positions), bool)
+                states.fresh[name][at], states.computed[name][at] = values, True
     return states

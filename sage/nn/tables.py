@@ -53,8 +53,8 @@ class RowTable:
     def read(self, rows: Tensor) -> Tensor:
         return take(self.values, rows)
 
-    def trained(self, rows: Tensor) -> Tensor:
-        return self.squares[rows] != 0
+    def read_squares(self, rows: Tensor) -> Tensor:
+        return self.squares[rows]
 
     def pull(self, rows: Tensor) -> Tensor:
         """In training, a leaf whose gradient is pushed later. Otherwise untrained rows read as zero."""
@@ -62,7 +62,7 @@ class RowTable:
         if torch.is_grad_enabled():
             self.pulled.append((rows, values.requires_grad_()))
         else:
-            values *= self.trained(rows)[:, None]
+            values *= (self.read_squares(rows) != 0)[:, None]
         return values
 
     def take_gradients(self) -> tuple[Tensor, Tensor]:

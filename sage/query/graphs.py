@@ -13,10 +13,12 @@ from sage.core.adjacency import Adjacency
 from sage.core.blocks import Batch
 from sage.core.errors import JobError, QueryError, StoreError, suggest
 from sage.core.files import Folder
+from sage.core.hosts import Hosts
 from sage.core.job import Walks
+from sage.core.progress import Reporter
 from sage.core.seeds import mix
 from sage.interop.graphs import GraphArrays, graph_from_dgl, graph_to_dgl
-from sage.query.published import open_graph
+from sage.query.published import Published, open_graph
 from sage.query.results import as_ids
 from sage.sampling.batches import sample_batch
 from sage.sampling.hidden import NOTHING_HIDDEN, Hidden
@@ -25,6 +27,7 @@ from sage.sampling.walks import WalkNeighbours
 from sage.store import versions
 from sage.store.graph import StoredGraph
 from sage.store.kinds import kind_names
+from sage.store.segments import Segment
 from sage.tables.ids import IdIndex
 
 
@@ -41,7 +44,13 @@ class Graph:
         version = versions.live_version(output) or versions.last_ingested(output)
         if version is None:
             raise StoreError(f"{output} has no graph. Name the output of `sage run`, with or without --until ingest.")
-        return cls(open_graph(output, version))
+        if not version.get("deltas"):
+            return cls(open_graph(output, version))
+        from sage.store.folding import fold
+
+        live = Published(location, version=version).live  # samplers need one set of arrays, which the cache keeps
+        segment = Segment(Folder(live.deltas[-1].segment.cache.root), "graphs/folded")  # type: ignore[union-attr]
+        return cls(StoredGraph(segment, live.job) if segment.complete else fold(live, segment, Hosts(), Reporter(True)))
 
     @classmethod
     def from_dgl(cls, graph: Any) -> "Graph":

@@ -2,47 +2,30 @@
 
 import json
 import os
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from sage.core.errors import QueryError, suggest
-from sage.core.hosts import Host, Hosts
+from sage.core.files import writing_to
+from sage.core.hosts import Hosts
 from sage.core.ragged import Ragged
-from sage.core.threads import ranges
-from sage.inference.indexing import open_index
-from sage.query.output import embedding_table, plain, write_embeddings
+from sage.inference.indexing import open_updated_index
+from sage.query.output import embedding_table, write_embeddings
 from sage.query.published import Published
-from sage.query.results import as_ids, check_k, is_table
+from sage.query.results import as_ids, check_k
 from sage.retrieval.index import Index
 from sage.store import versions
-from sage.store.graph import StoredGraph
-from sage.store.segments import Segment
-
-if TYPE_CHECKING:
-    from sage.retrieval.recommender import Queries
 
 Location = str | os.PathLike[str]
 SPACES = {"similar": "cosine", "query": "inner product", "candidate": "inner product", "coordinates": "euclidean"}
-_RESULTS_A_PIECE = 1 << 21
-
-
-def _top(host: Host, graph: StoredGraph, model: Segment, queries: Any, *rule: Any) -> tuple[np.ndarray, np.ndarray]:
-    """`queries` may also be rows of stored nodes, with all their vectors."""
-    from sage.inference.serving import open_recommender, stored_queries
-
-    if isinstance(queries, tuple):
-        rows, vectors = queries
-        queries = stored_queries(graph, "all", rows + graph.queries.start, vectors[rows])
-    return host.keep("recommender", lambda: open_recommender(graph, model)).top(queries, *rule)
 
 
 class Model:
-    """The version that was live when it was loaded. Ranked results have the columns
+    """The version that was live when it was loaded, or that its last change published. Ranked results have the columns
     `query, rank, id, score`, and then the kept ones.
 
     Ranked queries share these options. `where` is a SQL condition on the kept columns. `exclude` lists ids to
@@ -50,21 +33,23 @@ class Model:
     """
 
     def __init__(self, location: Location, hosts: Hosts | None = None) -> None:
-        self._published = Published(location, hosts)
-        self.job, self._graph = self._published.job, self._published.graph
-        self._catalogue = self._published.catalogue
+        self._open(Published(location, hosts))
+
+    def _open(self, published: Published) -> None:
+        self.published, self.job, self._catalogue = published, published.job, published.catalogue
         self._indexes: dict[str, Index] = {}
+        vars(self).pop("report", None)
 
     def __repr__(self) -> str:
-        return f"<sage.Model {self._published.output}, version {self.version}>"
+        return f"<sage.Model {self.published.output}, version {self.version}>"
 
     @property
     def version(self) -> int:
-        return int(self._published.version["version"])
+        return int(self.published.version["version"])
 
     @cached_property
     def report(self) -> dict[str, Any]:
-        return dict(json.loads(self._published.segment.fetch("report.json").read_text("utf-8")))
+        return dict(json.loads(self.published.segment.fetch("report.json").read_text("utf-8")))
 
     def recommend(self, ids: Any = None, k: int = 10, **options: Any) -> pa.Table:
         """The best k candidates for known ids. See `recommendations` for the options."""
@@ -82,74 +67,29 @@ class Model:
         only: Any = None,
         exact: bool = False,
         rerank: bool = True,
+        exclude_seen: bool | None = None,
+        reasons: bool = False,
     ) -> Iterator[pa.Table]:
         """As `recommend`, a piece at a time. Give one of `ids`, `all=True` and `histories`.
 
         `histories` is lists of candidate ids, whose numbers from 0 become `query`; or an edge table; or a dict of
-        edge tables by relation.
+        edge tables by relation. `exclude_seen` overrides the job's. `reasons` adds a column of the history's ids
+        that led to each result.
         """
+        from sage.query import recommending
+
         if not self.job.predicts_links:
             raise QueryError(f"This model's task is {self.job.task}, so it recommends nothing. Use predict or similar.")
         if (ids is not None) + (histories is not None) + all != 1:
             raise QueryError("Say whom to recommend for, in one way: known ids, histories, or all.")
         check_k(k)
-        users, items = self._catalogue(self.job.query_type), self._catalogue(self.job.candidate_type)
-        allowed = items.allowed(where, exclude, only)
-        if histories is not None:
-            names, given = self._from_histories(histories)
-        else:
-            advice = "For one that the model never saw, give a history."
-            rows = users.index.order if all else users.rows(as_ids(ids), advice)
-            names = users.ids.take(rows)
-        if not len(names):
-            yield items.no_results(names)
-        published, hosts = self._published, self._graph.hosts
-
-        def queries(start: int, stop: int) -> Any:
-            if histories is not None:
-                return given.take(np.arange(start, stop))
-            return rows[start:stop], published.state(f"query/{self.job.query_type}").values
-
-        pieces = ranges(len(names), max(1, _RESULTS_A_PIECE // max(min(k, len(items)), 200)))
-        for first in range(0, len(pieces), hosts.count):
-            turn, rule = pieces[first : first + hosts.count], (k, allowed, exact, rerank)
-            calls = {host: (self._graph, published.segment, queries(*piece), *rule) for host, piece in enumerate(turn)}
-            for (start, stop), top in zip(turn, hosts.ask(_top, calls).values(), strict=True):
-                yield items.ranked(names[start:stop], *top)
-
-    def _from_histories(self, histories: Any) -> tuple[pa.Array, "Queries"]:
-        from sage.query.additions import history_request, read_edge_tables
-        from sage.retrieval.recommender import Queries, as_histories
-        from sage.tables.readers import EdgeRows
-
-        graph, names = self._graph, None
-        if is_table(histories):
-            edges = read_edge_tables(graph, histories)
-        else:
-            histories = list(histories) if isinstance(histories, Iterable) else [histories]
-            if any(isinstance(it, str) or not hasattr(it, "__len__") for it in histories):
-                raise QueryError("`histories` is a list of lists of ids, such as [[1, 260]], or an edge table.")
-            items, given = self._catalogue(self.job.candidate_type), [as_ids(it) for it in histories]
-            rows = np.concatenate([np.empty(0, np.int64), *(items.rows(it, "Leave it out.") for it in given)])
-            owners = pa.array(np.repeat(np.arange(len(given)), [len(it) for it in given]))
-            edges = {self.job.predicted: EdgeRows(owners, items.index.ids.take(rows), None, None, None)}
-            names = pa.array(np.arange(len(given)))
-        request, unknown = history_request(graph, edges, names)
-        if unknown:
-            warnings.warn(
-                f"{unknown:,} edges of the histories name ids that the model lacks, and were passed over.",
-                stacklevel=4,
-            )
-        named, name = request.named[self.job.query_type], f"query/{self.job.query_type}"
-        if not request.chunks:
-            no_vectors = self._published.state(name).values[:0]
-            return plain(named.ids), Queries(no_vectors, graph.targets().rows(0, 0), np.empty(0, int))
-        lists = request.chunks[0].lists
-        if lists.relations is not None:
-            lists = lists.filter(np.isin(lists.relations, graph.predicted_codes(at_source=True)))
-        vectors = self._published.compute(request).fresh[name]
-        queries = Queries(vectors, as_histories(lists, graph.candidates.start), np.full(len(vectors), -1))
-        return plain(named.ids), queries.take(named.positions - graph.num_nodes)
+        published, allowed = self.published, self._catalogue(self.job.candidate_type).allowed(where, exclude, only)
+        askers = (
+            recommending.known_users(published, ids)
+            if histories is None
+            else recommending.unseen_users(published, histories)
+        )
+        yield from recommending.recommendations(published, askers, k, (allowed, exact, rerank, exclude_seen), reasons)
 
     def similar(
         self,
@@ -171,7 +111,7 @@ class Model:
         catalogue = self._catalogue(type or self.job.candidate_type)
         name = f"similar/{catalogue.node_type}"
         if name not in self._indexes:
-            self._indexes[name] = open_index(self._published.segment, name)
+            self._indexes[name] = open_updated_index(self.published.live, self.published.segment, name)
         index, rows = self._indexes[name], catalogue.rows(as_ids(ids), "Check the id, or name its node type.")
         vectors, allowed, k = index.vectors[rows], catalogue.allowed(where, exclude, only), min(k, len(catalogue))
         if not len(rows):
@@ -179,14 +119,17 @@ class Model:
         selves = Ragged(np.arange(len(rows) + 1), rows)
         found, scores = index.search(vectors, k, selves, allowed, exact)
         if not (described := vectors.any(axis=1)).all():  # like nothing, so the most connected nodes stand in
-            nodes, blank = self._graph.ranges[catalogue.node_type], np.flatnonzero(~described)
-            degrees = Index(self._graph.lists().rows(nodes.start, nodes.stop).degrees.astype(np.float32)[:, None])
+            blank, degrees = np.flatnonzero(~described), Index(catalogue.degrees[:, None])
             found[blank], _ = degrees.search(np.ones((len(blank), 1), np.float32), k, selves.take(blank), allowed)
         return catalogue.ranked(catalogue.ids.take(rows), found, scores)
 
     def _space_types(self, space: str) -> list[str]:
-        states = self._published.segment.manifest["states"]
-        if not (types := [name for name in self._graph.node_types if space in SPACES and f"{space}/{name}" in states]):
+        states = self.published.segment.manifest["states"]
+        if not (
+            types := [
+                name for name in self.published.graph.node_types if space in SPACES and f"{space}/{name}" in states
+            ]
+        ):
             spaces = [name for name in SPACES if any(state.startswith(f"{name}/") for state in states)]
             raise QueryError(f"This model has no space {space!r}. {suggest(space, spaces)}")
         return types
@@ -194,16 +137,35 @@ class Model:
     def _about(self, space: str) -> dict[str, Any]:
         return {
             "space": space,
-            "metric": SPACES[space],
-            "space_id": self._published.version["space"],
+            "metric": SPACES.get(space),
+            "space_id": self.published.version["space"],
             "version": self.version,
         }
 
-    def export(self, to: Location, space: str = "similar") -> None:
-        """Write `to/<node type>/*.parquet`, with the columns `id` and `embedding`."""
-        types = self._space_types(space)
-        vectors = {name: (self._graph.ids(name), self._published.state(f"{space}/{name}").values) for name in types}
-        write_embeddings(vectors, to, self._about(space) | {"nodes": "all"})
+    def export(self, to: Location, space: str = "similar", since: int | None = None) -> None:
+        """Write `to/<node type>/*.parquet`, with the columns `id` and `embedding`.
+
+        With `since`, write only what differs from that version, and the ids that are gone to `to/_removed/`.
+        """
+        published, about, removed = self.published, self._about(space), {}
+        chosen = {
+            name: None if (alive := published.live.alive(name)) is None else np.flatnonzero(alive)
+            for name in self._space_types(space)
+        }
+        if since is not None:
+            from sage.query.since import differences
+
+            earlier = Published(published.output.url, version=versions.whole_version(published.output, since))
+            for name in chosen:
+                chosen[name], removed[name] = differences(published, earlier, space, name)
+        ids = {name: published.live.ids(name) for name in chosen}
+        vectors = {
+            name: (ids[name] if rows is None else ids[name].take(rows), published.vectors(space, name, rows))
+            for name, rows in chosen.items()
+        }
+        write_embeddings(
+            vectors, to, about | ({"nodes": "all"} if since is None else {"nodes": "changed", "since": since}), removed
+        )
 
     def embed(
         self,
@@ -220,9 +182,7 @@ class Model:
         """
         if edges is None and (nodes is None or (isinstance(nodes, Mapping) and not nodes)):
             raise QueryError("There is nothing to embed. Give edges, nodes or both.")
-        if not isinstance(nodes, Mapping | None):
-            raise QueryError(f"`nodes` maps node types to tables, such as {{{self.job.candidate_type!r}: table}}.")
-        vectors = self._published.embed(space, self._space_types(space), edges, nodes or {})
+        vectors = self.published.embed(space, self._space_types(space), edges, nodes)
         if to is not None:
             write_embeddings(vectors, to, self._about(space) | {"nodes": "some"})
         return {name: embedding_table(*found) for name, found in vectors.items()}
@@ -231,19 +191,52 @@ class Model:
         """The task's predictions for a table, a file or ids. The docs give each task's options and columns."""
         from sage.query.predictions import predictions
 
-        return predictions(self._published, nodes, to, options)
+        return predictions(self.published, nodes, to, options)
 
     def info(self) -> dict[str, Any]:
-        output, live, report = self._published.output, self._published.version, self.report
-        measured = report["evaluation"]
-        history = [versions.read_version(output, number) for number in versions.version_numbers(output)]
-        return {
-            "output": str(output),
-            **{key: live[key] for key in ("version", "published")},
-            "space_id": live["space"],
-            **{key: report[key] for key in ("task", "model", "nodes", "edges", "indexes")},
-            "width": self._published.state(f"similar/{self.job.candidate_type}").values.shape[1],
-            "measured_on": measured and measured["part"],
-            "metrics": measured and measured["slices"]["all"]["methods"],
-            "versions": [{key: version[key] for key in ("version", "published")} for version in history],
-        }
+        from sage.query.describing import described
+
+        return described(self.published, self.report)
+
+    def _change(self, write: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
+        output, hosts = self.published.output, self.published.graph.hosts
+        with writing_to(output):
+            summary = write(output, hosts, *arguments)
+        self._open(Published(output.url, hosts))
+        return summary
+
+    def update(
+        self,
+        edges: Any = None,
+        nodes: Mapping[str, Any] | None = None,
+        *,
+        remove: Mapping[str, Any] | None = None,
+        remove_edges: Any = None,
+        compact: bool = False,
+        quiet: bool = True,
+    ) -> dict[str, Any]:
+        """Publish a version with these changes, move to it, and return what was done.
+
+        `edges` and `nodes` are as for `embed`, and `remove_edges` is like `edges`. `remove` maps node types to ids,
+        or to tables of them. `compact` folds all updates into a fresh export now.
+        """
+        from sage.core.progress import Reporter
+        from sage.query.updates.writer import update
+
+        tables = {"edges": edges, "nodes": nodes, "remove": remove, "remove_edges": remove_edges}
+        if not compact and all(it is None for it in tables.values()):
+            raise QueryError("There is nothing to update. Give edges, nodes, or some of either to remove.")
+        return self._change(update, Reporter(quiet), tables, compact)
+
+    def rollback(self, to: int | None = None) -> dict[str, Any]:
+        """Publish the version before this one again, or version `to`, less what has been removed since."""
+        from sage.query.updates.writer import rollback
+
+        return self._change(rollback, to)
+
+    def erase(self, nodes: Mapping[str, Any], *, quiet: bool = True) -> dict[str, Any]:
+        """Take nodes out of every stored version and every later run. `nodes` is like `remove` in `update`."""
+        from sage.core.progress import Reporter
+        from sage.query.updates.erasure import erase
+
+        return self._change(erase, Reporter(quiet), nodes)

@@ -35,17 +35,28 @@ def plain(ids: pa.Array) -> pa.Array:
     return ids.cast(pa.string()) if ids.type == pa.large_string() else ids
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no NaN."""
-    if isinstance(value, list):
-        return [_finite(inner) for inner in value]
+def _as_json(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, list | tuple):
+        return [_as_json(inner) for inner in value]
     if isinstance(value, dict):
-        return {key: _finite(inner) for key, inner in value.items()}
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+        return {key: _as_json(inner) for key, inner in value.items()}
+    return value if isinstance(value, int | str | None) else str(value)
+
+
+def json_rows(table: pa.Table) -> list[dict[str, Any]]:
+    """With only values that JSON has."""
+    columns = []
+    for values in table.columns:
+        simple = pa.types.is_integer(values.type) or values.type in (pa.string(), pa.large_string())
+        columns.append(values.to_pylist() if simple else _as_json(values.to_pylist()))
+    names = table.column_names
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def json_text(table: pa.Table) -> str:
-    return json.dumps(_finite(table.to_pylist()), ensure_ascii=False, default=str)
+    return json.dumps(json_rows(table), ensure_ascii=False)
 
 
 def _for_spreadsheets(table: pa.Table) -> pa.Table:
@@ -102,7 +113,7 @@ def _replaceable(folder: Folder, node_types: Iterable[str], about: dict[str, Any
         earlier = {}
     if earlier.get("nodes") == "all" and about["nodes"] != "all":
         raise QueryError(f"{folder} holds an export of every node, which these vectors would replace. Name another.")
-    files = [name for name in earlier.get("files", []) if re.fullmatch(r"\w[\w-]*/part-\d+\.parquet", name)]
+    files = [name for name in earlier.get("files", []) if re.fullmatch(r"(_removed/)?\w[\w-]*/part-\d+\.parquet", name)]
     for name in (f"{node_type}/{file}" for node_type in node_types for file in (folder / node_type).names()):
         if name.endswith(".parquet") and name not in files and "/." not in name:
             raise QueryError(f"{folder}/{name} is not from an earlier export. Move it, or name another folder.")
@@ -110,7 +121,7 @@ def _replaceable(folder: Folder, node_types: Iterable[str], about: dict[str, Any
 
 
 def _part_files(node_type: str, first: int, shape: tuple[int, ...]) -> dict[str, slice]:
-    pieces = ranges(shape[0], _BYTES_A_FILE // (4 * shape[1]))
+    pieces = ranges(shape[0], _BYTES_A_FILE // (4 * shape[1])) or [(0, 0)]
     return {f"{node_type}/part-{first + start:012d}.parquet": slice(start, stop) for start, stop in pieces}
 
 
@@ -127,7 +138,10 @@ def _write_parts(values: np.ndarray, ids: pa.Array, folder: Folder, files: dict[
 
 
 def write_embeddings(
-    vectors: dict[str, tuple[pa.Array, np.ndarray]], to: str | os.PathLike[str], about: dict[str, Any]
+    vectors: dict[str, tuple[pa.Array, np.ndarray]],
+    to: str | os.PathLike[str],
+    about: dict[str, Any],
+    removed: dict[str, pa.Array] | None = None,
 ) -> None:
     """`to/<node type>/part-*.parquet` and `to/_sage.json`. The parts of an earlier export there are replaced."""
     folder, shares = Folder(to), {}
@@ -136,6 +150,8 @@ def write_embeddings(
         held = [(it.start, it.shape) for it in values.pieces] if isinstance(values, Spread) else [(0, values.shape)]
         shares[name] = [(ids[at : at + shape[0]], folder, _part_files(name, at, shape), about) for at, shape in held]
     pieces = [file for calls in shares.values() for call in calls for file in call[2]]
+    gone = {f"_removed/{name}/part-0.parquet": ids for name, ids in (removed or {}).items()}
+    pieces += gone
     counts = {name: {"count": len(values), "width": values.shape[1]} for name, (_, values) in vectors.items()}
 
     def describe(files: Iterable[str], complete: bool) -> None:
@@ -148,6 +164,8 @@ def write_embeddings(
             values.at_owners(lambda host, piece, *call: _write_parts(host.kept[piece.key], *call), shares[name])
         else:
             _write_parts(values, *shares[name][0])
+    for name, ids in gone.items():
+        write_tables([pa.table({"id": plain(ids)})], f"{folder.url}/{name}")
     for name in set(earlier) - set(pieces):
         folder.remove(name)
     describe(pieces, complete=True)

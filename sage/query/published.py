@@ -1,6 +1,7 @@
 """One published version, opened lazily: a query on a known id loads neither weights nor torch."""
 
 import os
+import shutil
 from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,24 +13,48 @@ from sage.core.errors import QueryError, StoreError
 from sage.core.files import Folder
 from sage.core.hosts import Host, Hosts
 from sage.core.job import Job
+from sage.core.recency import Clock
 from sage.core.spread import Piece, Spread, lend
-from sage.inference.states import Chunk, Rows, States
+from sage.inference.states import ByRow, Chunk, Rows, States, patched
 from sage.query.results import Catalogue
 from sage.store import versions
-from sage.store.graph import StoredGraph
+from sage.store.deltas import Delta, tables_named
+from sage.store.graph import StoredGraph, has_features
+from sage.store.live import LiveGraph
 from sage.store.segments import Segment
+from sage.store.versions import Version
 
 if TYPE_CHECKING:
+    from sage.inference.blend import Blend
     from sage.query.additions import Request
     from sage.training.network import Network
 
 
-def open_graph(output: Folder, version: dict[str, Any]) -> StoredGraph:
+def open_graph(output: Folder, version: Version) -> StoredGraph:
     try:
         job = Job.model_validate(version["job"])
     except ValueError:
         raise StoreError(f"{output} was made with job settings that this Sage lacks. Upgrade Sage.") from None
     return StoredGraph(Segment(output, version["graph"]), job)
+
+
+def live_version(output: Folder) -> Version:
+    try:
+        live = versions.live_version(output)
+    except OSError as error:
+        raise StoreError(f"{output} cannot be read ({error}). Check the location and your access.") from None
+    if live is None:
+        raise StoreError(f"{output} has no published model. Name the output of a finished `sage run`.")
+    _follow_erasure(output, live["erased"])
+    return live
+
+
+def _follow_erasure(output: Folder, stamp: str | None) -> None:
+    """Another machine's erasure cannot reach this one's cache, so the first reader here empties it."""
+    if stamp and output.mirror.exists() and not (marker := output.mirror / f".erased-{stamp}").exists():
+        for folder in filter(os.path.isdir, output.mirror.iterdir()):
+            shutil.rmtree(folder, ignore_errors=True)
+        marker.touch()
 
 
 def _lend_state(host: Host, graph: StoredGraph, segment: Segment, name: str, first: int) -> list[Piece]:
@@ -40,32 +65,32 @@ def _lend_state(host: Host, graph: StoredGraph, segment: Segment, name: str, fir
 
 
 class Published:
-    def __init__(self, location: str | os.PathLike[str], hosts: Hosts | None = None) -> None:
-        """With `hosts`, the graph and the states lie with them."""
+    """`graph` and `segment` are the last export's, and `live` is that graph with the updates since."""
+
+    def __init__(
+        self, location: str | os.PathLike[str], hosts: Hosts | None = None, version: Version | None = None
+    ) -> None:
+        """With `hosts`, the graph and the states lie with them. The version is the live one, unless it is given."""
         self.output = Folder(location)
-        try:
-            live = versions.live_version(self.output)
-        except OSError as error:
-            raise StoreError(f"{self.output} cannot be read ({error}). Check the location and your access.") from None
-        if live is None:
-            raise StoreError(f"{self.output} has no published model. Name the output of a finished `sage run`.")
-        self.version, self.graph = live, open_graph(self.output, live)
+        self.version = version or live_version(self.output)
+        versions.hold(self.output, self.version["version"], self)
+        self.graph = open_graph(self.output, self.version)
         if hosts and hosts.count > 1:
             from sage.store.sharded import ShardedGraph
 
             self.graph = ShardedGraph(self.graph.segment, self.graph.job, hosts)
-        self.job, self.segment = self.graph.job, Segment(self.output, live["model"])
+        self.job, self.segment = self.graph.job, Segment(self.output, self.version["model"])
+        self.live = LiveGraph(self.graph, [Delta({}, Segment(self.output, it)) for it in self.version["deltas"]])
         self._states: dict[str, Rows] = {}
         self._catalogues: dict[str, Catalogue] = {}
 
+    def as_of(self, version: Version) -> "Published":
+        return Published(self.output.url, self.graph.hosts, version)
+
     def catalogue(self, node_type: str) -> Catalogue:
         if node_type not in self._catalogues:
-            self._catalogues[node_type] = Catalogue(self.graph, node_type)
+            self._catalogues[node_type] = Catalogue(self.live, node_type)
         return self._catalogues[node_type]
-
-    def vectors(self, space: str, node_type: str) -> np.ndarray:
-        """By the catalogue's rows."""
-        return self.state(f"{space}/{node_type}").values
 
     def state(self, name: str) -> Rows:
         if name not in self._states:
@@ -74,71 +99,97 @@ class Published:
             if graph.sharded:
                 lent = graph.hosts.each(_lend_state, graph, self.segment, name, first)
                 values = Spread(graph.hosts, [piece for pieces in lent for piece in pieces])
-            self._states[name] = Rows(first, values)
+            self._states[name] = patched(Rows(first, values), self.live, name)
         return self._states[name]
+
+    def vectors(self, space: str, node_type: str, rows: np.ndarray | None = None) -> Any:
+        """As an array of the catalogue's rows, or of these."""
+        state = self.state(f"{space}/{node_type}")
+        return ByRow(self.live, node_type, state, rows) if state.patch or rows is not None else state.values
+
+    @cached_property
+    def _weights(self) -> Segment:
+        return Segment(self.output, self.version["weights"])
 
     @cached_property
     def network(self) -> "Network":
         from sage.tasks.registry import task_class
         from sage.training.checkpoints import load_network
 
-        return load_network(self.graph, Segment(self.output, self.version["weights"]), task_class(self.job).network_for)
+        return load_network(self.graph, self._weights, task_class(self.job).network_for, mapped=True)
 
-    @cached_property
-    def _id_types(self) -> list[str]:
-        return list(Segment(self.output, self.version["weights"]).manifest["id_types"])
+    @property
+    def is_local(self) -> bool:
+        """Whether its weights can be applied to another graph, so that nodes can come and go."""
+        return "blend" in self.segment.manifest or self.network.encoder.reads != "everyone"
 
     @cached_property
     def _gates(self) -> np.ndarray:
-        return self.segment.array("gates")
+        stored, tables = self.segment.array("gates"), tables_named(self.live.deltas, "gates")
+        added = [np.asarray(it["gate"].chunk(0).flatten()).reshape(-1, *stored.shape[1:]) for it in tables]
+        return np.concatenate([stored[:-1], *added, stored[-1:]]) if added else stored
+
+    def new_gates(self, request: "Request") -> np.ndarray:
+        from sage.inference.learned import edge_gates
+
+        return edge_gates(self.network, request.edge_features)
+
+    @cached_property
+    def clock(self) -> Clock:
+        """The export's. It stands still until the next."""
+        blend = self.blend()
+        return Clock(blend.context["knots"]) if blend else Clock.of(self.graph.sources(), self.graph.candidates)
 
     def _inputs(self, chunk: Chunk, with_ids: bool) -> np.ndarray:
-        described = self.graph.node_types[chunk.node_type]
-        blank = not (described["dense_width"] or described["token_count"]) or not chunk.features().present.any()
+        blank = not has_features(self.graph.node_types[chunk.node_type]) or not chunk.features().present.any()
         if blank and chunk.positions.min() >= self.graph.num_nodes:
             return np.zeros((len(chunk), self.job.model.dim or 0), np.float32)
         from sage.inference.learned import node_inputs
 
         return node_inputs(self.graph, self.network, chunk, with_ids)
 
+    def blend(self, gates: np.ndarray | None = None) -> "Blend | None":
+        """The default model's passes."""
+        from sage.inference.blend import Blend, amounts_from_json
+
+        if (stored := self.segment.manifest.get("blend")) is None:
+            return None
+        amounts, id_types = amounts_from_json(stored["amounts"]), self._weights.manifest["id_types"]
+        gates = self._gates if gates is None else gates
+        return Blend(self.graph, "all", amounts, id_types, self._inputs, gates, self._context)
+
+    @cached_property
+    def _context(self) -> dict[str, np.ndarray]:
+        return {name: np.array(values) for name, values in self.segment.manifest["blend"]["context"].items()}
+
     def compute(self, request: "Request") -> States:
         """The states of a request's nodes, at one hop a pass."""
-        from sage.inference.blend import Blend, amounts_from_json
-        from sage.inference.export import Embedder
         from sage.inference.sweep import sweep_chunks
 
-        gates, blend = self._gates, self.segment.manifest.get("blend")
-        if request.edge_features:
-            from sage.inference.learned import edge_gates
-
-            gates = np.concatenate([gates[:-1], edge_gates(self.network, request.edge_features)])
-        embedder: Embedder
-        if blend:
-            context = {name: np.array(values) for name, values in blend["context"].items()}
-            embedder = Blend(
-                self.graph,
-                "all",
-                amounts_from_json(blend["amounts"]),
-                self._id_types,
-                self._inputs,
-                gates,
-                context,
-            )
-        else:
+        gates = np.concatenate([self._gates[:-1], self.new_gates(request)]) if request.edge_features else self._gates
+        embedder: Any = self.blend(gates)
+        if embedder is None:
             from sage.inference.learned import Layers
 
             embedder = Layers(self.graph, "all", self.network, gates)
-        stored = {name: self.state(name) for name in self.segment.manifest["states"]} | embedder.given_states()
-        return sweep_chunks(request.chunks, request.shared, embedder.passes(False), stored)
+        stored = {name: self.state(name) for name in self.segment.manifest["states"]}
+        stored |= {name: patched(rows, self.live, name) for name, rows in embedder.given_states().items()}
+        return sweep_chunks(request.chunks, request.described, request.shared, embedder.passes(False), stored)
 
     def embed(
-        self, space: str, types: list[str], edges: Any, nodes: Mapping[str, Any], all_new: bool = False
+        self,
+        space: str,
+        types: list[str],
+        edges: Any,
+        nodes: Mapping[str, Any] | None,
+        all_new: bool = False,
     ) -> dict[str, tuple[pa.Array, np.ndarray]]:
         """Ids and vectors of the nodes of these types that the user's tables name."""
-        from sage.query.additions import embedding_request, read_edge_tables, read_node_tables
+        from sage.query.additions import embedding_request
+        from sage.query.given import read_edge_tables, read_node_tables
 
         request = embedding_request(
-            self.graph, read_edge_tables(self.graph, edges), read_node_tables(self.graph, nodes), all_new
+            self.live, read_edge_tables(self.graph, edges), read_node_tables(self.graph, nodes), all_new=all_new
         )
         if not request.chunks:
             return {}

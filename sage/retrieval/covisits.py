@@ -14,6 +14,7 @@ NEIGHBOURS = 64  # table entries an item
 MAX_USERS = 256  # users read an item
 MAX_HISTORY = 512  # latest edges read a user or a query
 TRENDING = 200
+NO_CROWDING = np.log(0.1)
 _RIDGE_PENALTY, _RIDGE_DROPOUT = 10.0, 0.5
 
 
@@ -29,7 +30,7 @@ class Covisits:
     item_indptr: np.ndarray
     item_users: np.ndarray
     user_scale: np.ndarray  # degree^-0.5
-    item_features: np.ndarray  # (6, items): log degree, three recent popularities, age, crowding
+    item_features: np.ndarray  # (6, items): log degree, three recent popularities, age, crowding; updates may add items
     trending: np.ndarray  # empty without times
 
     @property
@@ -37,7 +38,7 @@ class Covisits:
         return len(self.trending) > 0
 
 
-def _item_signals(lists: Adjacency, clock: Clock) -> np.ndarray:
+def item_signals(lists: Adjacency, clock: Clock) -> np.ndarray:
     signals = np.zeros((6, len(lists)), np.float32)
     signals[0] = np.log1p(lists.degrees)
     if clock.runs and lists.times is not None:
@@ -86,8 +87,8 @@ def build_covisits(targets: Adjacency, sources: Adjacency, users: range, items: 
 
     parallel_ranges(fill, len(items), 1 + len(items) // (8 * thread_count()))
     clock = Clock.of(sources, items)
-    signals = np.hstack(sources.map_rows(lambda lists, _: _item_signals(lists, clock), items))
-    signals[5] = np.log(similarity.sum(axis=1) + 0.1)
+    signals = np.hstack(sources.map_rows(lambda lists, _: item_signals(lists, clock), items))
+    signals[5] = np.log(similarity.sum(axis=1) + np.float32(np.exp(NO_CROWDING)))
     user_scale = np.maximum(np.diff(of_users[0]), 1).astype(np.float32) ** -0.5
     trending = np.argsort(-signals[2], kind="stable")[: TRENDING * clock.runs].astype(np.int32)
     return Covisits(neighbours, similarity, ridge, *of_users, *of_items, user_scale, signals, trending)

@@ -53,6 +53,10 @@ def choose_factory(count: int, total: int) -> str:
     """For a shard of `count` vectors, out of `total`."""
     if count <= FLAT_UP_TO and total <= UNCOMPRESSED_UP_TO:
         return "Flat"
+    return inverted_factory(count, total)
+
+
+def inverted_factory(count: int, total: int) -> str:
     return f"IVF{1 << round(math.log2(count) / 2 + 0.5)},{'Flat' if total <= UNCOMPRESSED_UP_TO else 'SQ8'}"
 
 
@@ -72,6 +76,16 @@ class Index:
             return faiss.read_index(str(path()), faiss.IO_FLAG_MMAP_IFC)
 
         return cls(vectors, about, load)
+
+    @classmethod
+    def flat(cls, vectors: np.ndarray) -> "Index":
+        """Held in memory. For a few queries it is faster than `exact_search`, and loads no compiler."""
+
+        def load() -> Any:
+            (index := _create("Flat", vectors.shape[1])).add(vectors)
+            return index
+
+        return cls(vectors, {"kind": "Flat", "exact_scores": True, "effort": None}, load)
 
     @classmethod
     def build(cls, vectors: np.ndarray, queries: np.ndarray, factory: str, seed: int) -> "Index":
@@ -134,15 +148,24 @@ class Index:
 
         faiss.write_index(self._faiss, str(path))
 
-    def _fetch(self, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def _wider(self, effort: float) -> Any:
+        """Search settings that read so many times the tuned number of lists, where the index has lists."""
+        import faiss
+
+        index = self._faiss
+        if effort <= 1 or not isinstance(index, faiss.IndexIVF):
+            return None
+        return faiss.SearchParametersIVF(nprobe=min(index.nlist, round(effort * index.nprobe)))
+
+    def _fetch(self, queries: np.ndarray, count: int, effort: float = 1) -> tuple[np.ndarray, np.ndarray]:
         assert self.about
-        widened = _widened(queries, self._faiss.d)
+        widened, settings = _widened(queries, self._faiss.d), self._wider(effort)
         if self.about["exact_scores"]:
-            scores, rows = self._faiss.search(widened, count)
+            scores, rows = self._faiss.search(widened, count, params=settings)
             return rows, scores
         from sage.kernels.host import gather_dot
 
-        rows = self._faiss.search(widened, _RESCORED * count)[1]
+        rows = self._faiss.search(widened, _RESCORED * count, params=settings)[1]
         offsets = np.arange(len(rows) + 1) * rows.shape[1]
         scores = gather_dot(queries, self.vectors, offsets, np.maximum(rows, 0).ravel()).reshape(rows.shape)
         rows, scores = in_rank_order(rows, np.where(rows < 0, np.float32(-np.inf), scores))
@@ -160,15 +183,26 @@ class Index:
 
         `barred` has a sorted list of rows for each query, and `allowed` is a mask over all rows.
         """
-        listed = None if allowed is None else np.flatnonzero(allowed)
-        share = 1.0 if listed is None else len(listed) / len(self.vectors)
+        share = 1.0 if allowed is None else np.count_nonzero(allowed) / len(self.vectors)
         flat = self.about is not None and self.about["kind"] == "Flat"
-        if exact or not self.about or share < 0.1 or (flat and (len(queries) >= _BULK or share < 1)):
-            return exact_search(self.vectors, queries, k, barred, listed)
+        if exact or not self.about or share < 0.1 or (flat and (len(queries) >= _BULK or share < 0.5)):
+            return exact_search(self.vectors, queries, k, barred, None if allowed is None else np.flatnonzero(allowed))
+        rows, scores = self._filtered(queries, k, barred, allowed, share**-1.5)
+        for wider in (8, None):  # a filter may pass little near these queries, though much elsewhere
+            if len(short := np.flatnonzero(rows[:, -1] == NOTHING)):
+                call = (queries[short], k, barred.take(short), allowed)
+                found = self._filtered(*call, wider * share**-1.5) if wider else self.search(*call, exact=True)
+                rows[short], scores[short] = found
+        return rows, scores
+
+    def _filtered(
+        self, queries: np.ndarray, k: int, barred: Ragged, allowed: np.ndarray | None, surplus: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Fetch `surplus` times what is wanted, with more effort for the more distant results, and keep k."""
         lengths = barred.lengths
-        spare = int(lengths[0]) if len(lengths) == 1 else int(np.quantile(np.append(lengths, 0), 0.9))
-        count = min(len(self.vectors), math.ceil((k + spare) / share**1.5))
-        rows, scores = self._fetch(queries, max(count, k))
+        spare = int(lengths[0]) if len(lengths) == 1 else int(np.sort(lengths)[9 * len(lengths) // 10 :][:1].sum())
+        count = min(len(self.vectors), math.ceil((k + spare) * surplus) + 2 * (allowed is not None))
+        rows, scores = self._fetch(queries, max(count, k), surplus**0.4)
         usable = rows >= 0 if allowed is None else (rows >= 0) & allowed[rows]
         if len(queries) == 1:  # the common query, kept to a few array operations
             usable[0] &= (rows[0, :, None] != barred.values).all(1) if spare < 16 else ~np.isin(rows[0], barred.values)
@@ -176,10 +210,4 @@ class Index:
                 return rows[:, found[:k]], scores[:, found[:k]]
         usable &= ~barred.contains(np.arange(len(rows))[:, None], rows)
         order = np.argsort(~usable, axis=1, kind="stable")[:, :k]
-        rows, scores = (
-            np.take_along_axis(np.where(usable, rows, NOTHING), order, 1),
-            np.take_along_axis(scores, order, 1),
-        )
-        if len(short := np.flatnonzero(rows[:, -1] == NOTHING)):
-            rows[short], scores[short] = exact_search(self.vectors, queries[short], k, barred.take(short), listed)
-        return rows, scores
+        return np.take_along_axis(np.where(usable, rows, NOTHING), order, 1), np.take_along_axis(scores, order, 1)

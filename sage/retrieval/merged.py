@@ -14,6 +14,13 @@ from sage.retrieval.index import Index
 Found = tuple[np.ndarray, np.ndarray]
 
 
+def best_of(found: Sequence[Found], k: int) -> Found:
+    """Of several answers to the same queries."""
+    rows, scores = (np.hstack(arrays) for arrays in zip(*found, strict=True))
+    best, ranked = in_rank_order(rows, np.where(rows < 0, np.float32(-np.inf), scores))
+    return best[:, :k], ranked[:, :k]
+
+
 class MergedIndex(Index):
     """`shards` are the indexes of runs of the vectors' rows."""
 
@@ -36,9 +43,7 @@ class MergedIndex(Index):
         rows = [
             np.where(rows < 0, NOTHING, rows + span.start) for span, (rows, _) in zip(self._spans, found, strict=True)
         ]
-        scores = [np.where(rows < 0, np.float32(-np.inf), scores) for rows, scores in found]
-        best, ranked = in_rank_order(np.hstack(rows), np.hstack(scores))
-        return best[:, :k], ranked[:, :k]
+        return best_of([(own, scores) for own, (_, scores) in zip(rows, found, strict=True)], k)
 
 
 def _search_here(host: Host, piece: Piece, *call: Any) -> Found:

@@ -65,9 +65,11 @@ class Recommender:
         allowed: np.ndarray | None = None,
         exact: bool = False,
         rerank: bool = True,
+        exclude_seen: bool | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Candidate rows and scores, (queries, at most k), padded with NOTHING. `allowed` is a mask."""
-        k, barred = min(k, len(self.index.vectors)), queries.barred(self.exclude_seen)
+        exclude_seen = self.exclude_seen if exclude_seen is None else exclude_seen
+        k, barred = min(k, len(self.index.vectors)), queries.barred(exclude_seen)
         if not (rerank and self._load_reranker) or (allowed is not None and not self._knows_any(allowed)):
             return self.index.search(queries.vectors, k, barred, allowed, exact)
         from sage.retrieval.rerank import FROM_VECTORS
@@ -78,7 +80,7 @@ class Recommender:
 
         def improve(start: int, stop: int) -> None:
             mine = with_history[start:stop]
-            candidates, features = self._featured(queries.take(mine), found[mine, :FROM_VECTORS], allowed)
+            candidates, features = self._featured(queries.take(mine), found[mine, :FROM_VECTORS], allowed, exclude_seen)
             ranked = np.where(candidates < 0, np.float32(-np.inf), reranker.ranker(features))
             if k > FROM_VECTORS:  # the rest follow in the vectors' order, below every re-ranked one
                 rest, taken = (
@@ -110,10 +112,10 @@ class Recommender:
         return bool(self.reranker.graph.item_features[0].any(where=allowed))
 
     def _featured(
-        self, queries: Queries, found: np.ndarray, allowed: np.ndarray | None
+        self, queries: Queries, found: np.ndarray, allowed: np.ndarray | None, exclude_seen: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         found = found.astype(np.int32)
-        extra = self.reranker.extra_candidates(queries.histories, found, self.exclude_seen)
+        extra = self.reranker.extra_candidates(queries.histories, found, exclude_seen)
         extra[extra == queries.selves[:, None]] = NOTHING
         if allowed is not None:
             extra[~allowed[extra]] = NOTHING
@@ -138,7 +140,7 @@ class Recommender:
 
         def examples(start: int, stop: int) -> tuple[np.ndarray, ...]:
             mine = np.arange(start, stop)
-            candidates, features = self._featured(queries.take(mine), found[mine], allowed)
+            candidates, features = self._featured(queries.take(mine), found[mine], allowed, self.exclude_seen)
             wanted = entries.take(mine)
             entry, column = np.nonzero(candidates[wanted.owners] == truth.values[wanted.values, None])
             mass, owners = np.zeros(candidates.shape, np.float32), wanted.owners[entry]

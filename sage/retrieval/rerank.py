@@ -65,9 +65,15 @@ class Reranker:
             self._scratch.arrays = np.zeros((users, 2), np.float32), np.zeros(items, np.float32)
         return self._scratch.arrays
 
+    def _with_covisits(self, histories: Adjacency, candidates: np.ndarray) -> tuple[Adjacency, np.ndarray]:
+        """Less the items that updates have added, of which the tables know nothing."""
+        if (known := len(self.graph.neighbours)) == self.graph.item_features.shape[1]:
+            return histories, candidates
+        return histories.filter(histories.indices < known), np.where(candidates < known, candidates, np.int32(-1))
+
     def extra_candidates(self, histories: Adjacency, given: np.ndarray, exclude_seen: bool) -> np.ndarray:
         """Trending items, those of the closest users and, if they may repeat, the history's own."""
-        graph, (overlap, votes) = self.graph, self._zeros()
+        graph, (overlap, votes), (histories, given) = self.graph, self._zeros(), self._with_covisits(histories, given)
         lists, repeats = (
             (histories.indptr, histories.indices),
             np.full((len(given), REPEATS * (not exclude_seen)), -1, np.int32),
@@ -96,20 +102,10 @@ class Reranker:
             return values / (mean(np.abs(values)) + 1e-20)
 
         raw = np.zeros((kernels.CHANNELS, *candidates.shape), np.float32)
+        past, known = self._with_covisits(histories, candidates)
         kernels.history_features(
-            *(
-                histories.indptr,
-                histories.indices,
-                NO_WEIGHTS if histories.weights is None else histories.weights,
-            ),
-            *(
-                candidates,
-                graph.neighbours,
-                graph.similarity,
-                graph.ridge,
-                graph.item_indptr,
-                graph.item_users,
-            ),
+            *(past.indptr, past.indices, NO_WEIGHTS if past.weights is None else past.weights, known),
+            *(graph.neighbours, graph.similarity, graph.ridge, graph.item_indptr, graph.item_users),
             *(graph.user_scale, MAX_HISTORY, MAX_USERS, self._zeros()[0], raw),
         )
         items = graph.item_features.take(candidates, axis=1)
@@ -125,7 +121,7 @@ class Reranker:
         # How much a candidate resembles the strongest other candidates.
         strength = np.maximum(relative(np.exp(ridge + peers) * real) - 1, 0)
         echo = np.zeros_like(strength)
-        kernels.spread(candidates, strength, graph.neighbours, graph.similarity, echo)
+        kernels.spread(known, strength, graph.neighbours, graph.similarity, echo)
         columns = [
             *(items - mean(items)),
             vector / (np.sqrt(mean(vector**2)) + 1e-20),

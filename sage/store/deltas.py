@@ -92,7 +92,9 @@ def merged(deltas: Sequence[Delta]) -> Delta:
     tables = {}
     for name in dict.fromkeys(name for delta in deltas for name in delta.names):
         table = joined(parts := tables_named(deltas, name))
-        tables[name] = (table.take(Latest.of(parts).places) if POSITION in table.column_names else table).combine_chunks()
+        tables[name] = (
+            table.take(Latest.of(parts).places) if POSITION in table.column_names else table
+        ).combine_chunks()
     return Delta(tables)
 
 

@@ -11,6 +11,8 @@ from sage.core.files import Folder, fingerprint
 from sage.core.ragged import is_in
 from sage.store.segments import manifest_text, read_manifest
 
+ERASED = "name an erased id"
+
 
 def _digest(node_type: str, value: int | str) -> str:
     return hashlib.sha256(f"{node_type}\0{value}".encode()).hexdigest()
@@ -27,7 +29,7 @@ class Erased:
     """Each erasure has a file of its own, so two at once lose nothing."""
 
     def __init__(self, output: Folder) -> None:
-        self._folder = output / "erased"
+        self._output, self._folder = output, output / "erased"
         self._names = [name for name in self._folder.names() if not name.startswith(".")]
 
     @property
@@ -67,4 +69,4 @@ class Erased:
                 records[name] = {"hints": hints, "digests": sorted(_digest(name, it) for it in texts.to_pylist())}
         if records:
             self._folder.write_text(f"{uuid.uuid4().hex}.json", manifest_text({"node_types": records}))
-        return Erased(Folder(self._folder.url.rpartition("/")[0]))
+        return Erased(self._output)

@@ -35,6 +35,12 @@ def has_features(about: dict[str, Any]) -> bool:
     return bool(about.get("dense_width") or about.get("token_count"))
 
 
+def title_column(kept: pa.Schema) -> str | None:
+    """The kept column that best names a node."""
+    texts = [it.name for it in kept if it.type in (pa.string(), pa.large_string())]
+    return next((name for name in texts if name.lower() in ("title", "name", "description")), next(iter(texts), None))
+
+
 class StoredGraph:
     """Nodes are numbered through all types; `ranges` says which numbers each type has.
 
@@ -126,15 +132,22 @@ class StoredGraph:
 
         return self._entry(f"columns-{fingerprint(node_type, names)}", build)["columns"] if names else pa.table({})
 
+    def node_schema(self, node_type: str) -> pa.Schema:
+        """Of the columns that the job names."""
+        name = parts.part_name(f"nodes/{node_type}", self.node_types[node_type]["node_parts"][0])
+        return pa.schema([it for it in parts.read_schema(self.segment, name) if it.name not in (parts.INDEX, parts.ID)])
+
     def node_rows(self, node_type: str, rows: np.ndarray) -> pa.Table:
         """Every stored column of some nodes, given in rising order; only their files are read."""
-        first, pieces = self.ranges[node_type].start, list[pa.Table]()
-        for run in self.node_types[node_type]["node_parts"]:
+        first, schema = self.ranges[node_type].start, self.node_schema(node_type)
+        pieces = [schema.empty_table()]
+        for run in self.node_types[node_type]["node_parts"] if len(schema) else ():
             span = self.layout.span(node_type, *run)
             inside = rows[(rows + first >= span.start) & (rows + first < span.stop)] + first - span.start
-            if len(inside) or not pieces:
-                pieces.append(parts.read_part(self.segment, parts.part_name(f"nodes/{node_type}", run)).take(inside))
-        return pa.concat_tables(pieces).drop_columns([parts.INDEX, parts.ID])
+            if len(inside):
+                name = parts.part_name(f"nodes/{node_type}", run)
+                pieces.append(parts.read_part(self.segment, name, schema.names).take(inside))
+        return pa.concat_tables(pieces, promote_options="permissive")
 
     @cached_property
     def keys(self) -> np.ndarray:
@@ -194,7 +207,7 @@ class StoredGraph:
         return "all" if split == "valid" and not test else split
 
     @cached_property
-    def _split_key(self) -> str:
+    def split_key(self) -> str:
         return fingerprint(self.fractions, self.job.holdout.by, self.job.seed, self.job.predicted)
 
     @cached_property
@@ -220,7 +233,7 @@ class StoredGraph:
                 pairs.sort()
                 writer.put(f"pairs-{part}", pairs)
 
-        entry = self._entry(f"cutoffs-{self._split_key}", build)
+        entry = self._entry(f"cutoffs-{self.split_key}", build)
         return TimeHoldout(entry["cutoffs"], tuple(entry[name] for name in sorted(entry) if name != "cutoffs"))
 
     def _select(self, split: str, codes: list[int] | None) -> Adjacency:
@@ -231,7 +244,7 @@ class StoredGraph:
         return self.selection(split, codes, self.holdout if split != "all" else None)
 
     def _selection_key(self, split: str, codes: list[int] | None) -> str:
-        return fingerprint(split, codes, split != "all" and self._split_key)
+        return fingerprint(split, codes, split != "all" and self.split_key)
 
     def selection(self, split: str, codes: list[int] | None, holdout: Holdout | None) -> Adjacency:
         """The edges that have these relation codes, and that the holdout puts in this view."""

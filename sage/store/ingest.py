@@ -1,6 +1,7 @@
 """From a job's tables to a graph segment. Every host takes part in each pass; the caller holds only counts."""
 
 import math
+from collections import Counter
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
@@ -15,13 +16,15 @@ from sage.core.job import Job
 from sage.core.memory import require_space
 from sage.core.progress import Reporter
 from sage.store import parts
-from sage.store.graph import has_features
+from sage.store.erased import Erased
+from sage.store.graph import StoredGraph, has_features
 from sage.store.layout import Layout, Run, file_runs, partition_runs
 from sage.store.lists import edge_columns
 from sage.store.numbering import store_nodes
 from sage.store.routing import EdgeFile, route, store_edges
 from sage.store.scanning import HasTextIds, Scan, Tally, check_relations
 from sage.store.segments import FORMAT, Segment
+from sage.store.window import EXPIRED, cutoffs
 from sage.tables.expressions import connect
 from sage.tables.interning import index_type
 from sage.tables.readers import concat_columns
@@ -38,7 +41,8 @@ def graph_segment(job: Job, output: Folder) -> Segment:
     named: list[tuple[str, Any]] = [*job.nodes.items(), *job.edges.items()]
     tables = [[name, Source(table.path).stamp(), table.model_dump(exclude={"path"})] for name, table in named]
     directions = [job.lists_sources(name) for name in job.edges]
-    return Segment(output, f"graphs/{fingerprint(FORMAT, tables, directions, job.graph.partitions)}")
+    name = fingerprint(FORMAT, tables, directions, job.graph.partitions, Erased(output).stamp)
+    return Segment(output, f"graphs/{name}")
 
 
 def _scan(host: Host, job: Job, segment: Segment, text_types: set[str]) -> dict[str, Tally] | str:
@@ -47,10 +51,14 @@ def _scan(host: Host, job: Job, segment: Segment, text_types: set[str]) -> dict[
     host.kept["segment"], host.kept["cleanup"] = segment, ExitStack()
     folder = host.kept["cleanup"].enter_context(segment.cache.scratch(f"ingest-{host.number}"))
     try:
-        host.kept["scan"] = scan = Scan(job, folder, text_types, (host.number, host.count))
+        host.kept["scan"] = scan = Scan(job, folder, text_types, (host.number, host.count), Erased(segment.output))
     except HasTextIds as found:
         return str(found)
     return scan.tallies
+
+
+def _expire(host: Host, name: str, cutoff: float) -> int:
+    return int(host.kept["scan"].expire(name, cutoff))
 
 
 def _release(host: Host) -> dict[str, str]:
@@ -71,6 +79,11 @@ def _scan_all(job: Job, segment: Segment, hosts: Hosts, text_types: set[str]) ->
     for own in found:
         for name, tally in own.items():  # type: ignore[union-attr]
             tallies.setdefault(name, Tally()).add(tally)
+    latest = {name: tallies[f"edges/{name}"].time_range[1] for name in job.edges}
+    for name, cutoff in cutoffs(job, latest).items():
+        expired = sum(hosts.each(_expire, name, cutoff))
+        tallies[f"edges/{name}"].count -= expired
+        tallies[f"edges/{name}"].dropped += Counter({EXPIRED: expired})
     check_relations(job, tallies)
     return tallies
 
@@ -79,7 +92,7 @@ def _check_space(host: Host, size: float) -> None:
     require_space(host.kept["scan"].folder, size / host.count, "Ingest")
 
 
-def _store_edge_features(host: Host, name: str) -> dict[str, Any]:
+def _store_edge_features(host: Host, name: str, fitted: Transforms | None) -> dict[str, Any]:
     scan, segment = host.kept["scan"], host.kept["segment"]
     table = concat_columns(scan.edge_features.pop(name))
     with connect() as database:  # sorted by value, so that input order leaves no trace
@@ -89,15 +102,17 @@ def _store_edge_features(host: Host, name: str) -> dict[str, Any]:
         ranks = np.asarray(ranked.to_arrow_table().column(1))
     table = table.take(np.argsort(ranks))
     parts.write_part(segment, f"edge-features/{name}.parquet", table)
-    described = parts.save_transforms(segment, f"edges/{name}", Transforms.fit(scan.job.edges[name].features, table))
+    fitted = fitted or Transforms.fit(scan.job.edges[name].features, table)
+    described = parts.save_transforms(segment, f"edges/{name}", fitted)
     if has_features(described):
         rows = host.kept.setdefault("feature rows", {})
         rows[name] = sum(map(len, rows.values())) + ranks
     return described
 
 
-def _describe_relation(job: Job, hosts: Hosts, name: str, tally: Tally) -> dict[str, Any]:
-    edges = job.edges[name]
+def _describe_relation(job: Job, hosts: Hosts, name: str, tally: Tally, like: StoredGraph | None) -> dict[str, Any]:
+    edges, earlier = job.edges[name], like.relations[name] if like else {}
+    fitted = like.edge_transforms(name) if like and "features" in earlier else None
     return {
         "source": edges.source.type,
         "target": edges.target.type,
@@ -105,8 +120,8 @@ def _describe_relation(job: Job, hosts: Hosts, name: str, tally: Tally) -> dict[
         "count": tally.count,
         "time_range": tally.time_range if edges.time and tally.count else None,
         "dropped": dict(tally.dropped),
-        **({"kinds": sorted(tally.kinds)} if edges.relation else {}),
-        **(hosts.one(0, _store_edge_features, name) if edges.features and tally.count else {}),
+        **({"kinds": earlier.get("kinds") or sorted(tally.kinds)} if edges.relation else {}),
+        **(hosts.one(0, _store_edge_features, name, fitted) if edges.features and (tally.count or fitted) else {}),
     }
 
 
@@ -127,8 +142,8 @@ def _edge_runs(job: Job, hosts: Hosts, listed: int) -> list[Run]:
     return file_runs(math.ceil(listed / _EDGES_A_FILE), hosts.count) if wanted == "auto" else partition_runs(wanted)
 
 
-def _write(job: Job, segment: Segment, hosts: Hosts, reporter: Reporter) -> dict[str, Any]:
-    text_types: set[str] = set()
+def _write(job: Job, segment: Segment, hosts: Hosts, reporter: Reporter, like: StoredGraph | None) -> dict[str, Any]:
+    text_types = set(like.text_types if like else ())
     tallies = _scan_all(job, segment, hosts, text_types)
     counts = {name: tallies[f"edges/{name}"].count for name in job.edges}
     listed = {name: listed_edges(job, counts, name) for name in job.node_types}
@@ -136,11 +151,14 @@ def _write(job: Job, segment: Segment, hosts: Hosts, reporter: Reporter) -> dict
     hosts.each(_check_space, 2 * sum(listed.values()) * bytes_an_edge(job, 0))
     passes = partial(reporter.advance, "ingest", total=4) if sum(counts.values()) > _LONG else lambda **_: None
     passes(done=1, note="numbering nodes")
-    node_types = {name: store_nodes(job, segment, hosts, name) for name in job.node_types}
+    node_types = {
+        name: store_nodes(job, segment, hosts, name, like.node_transforms(name) if like else None)
+        for name in job.node_types
+    }
     for name, about in node_types.items():
         about["listed"] = tallies[f"nodes/{name}"].count if name in job.nodes else None
         about["id_type"] = "text" if name in text_types else "integer"
-    relations = {name: _describe_relation(job, hosts, name, tallies[f"edges/{name}"]) for name in job.edges}
+    relations = {name: _describe_relation(job, hosts, name, tallies[f"edges/{name}"], like) for name in job.edges}
     layout = Layout({name: about["partition_sizes"] for name, about in node_types.items()})
     files = [
         EdgeFile(it, run, layout.span(it, *run)) for it in node_types for run in _edge_runs(job, hosts, listed[it])
@@ -148,18 +166,21 @@ def _write(job: Job, segment: Segment, hosts: Hosts, reporter: Reporter) -> dict
     passes(done=2, note="routing edges")
     sizes = np.array(hosts.each(route, layout, files, relations))
     passes(done=3, note="sorting edges")
-    hosts.each(store_edges, hosts, sizes)
+    repeats = sum(hosts.each(store_edges, hosts, sizes), Counter[str]())
+    for name, about in relations.items():
+        about["repeats"] = repeats[name]
     for file, size in zip(files, sizes.sum(axis=0), strict=True):
         node_types[file.node_type].setdefault("edge_parts", []).append([*file.run, int(size)])
     return {"node_types": node_types, "relations": relations, "bytes_an_edge": bytes_an_edge(job, len(layout))}
 
 
-def ingest(job: Job, segment: Segment, hosts: Hosts, reporter: Reporter) -> None:
+def ingest(job: Job, segment: Segment, hosts: Hosts, reporter: Reporter, like: StoredGraph | None = None) -> None:
+    """`like` is a graph whose fitted transforms and kinds of edge this one takes, so that one model reads both."""
     with segment.cache.scratch("ingest"):  # another run on this machine waits, and then finds it done
         if segment.complete:
             return
         try:
-            described = _write(job, segment, hosts, reporter)
+            described = _write(job, segment, hosts, reporter, like)
         except (OSError, StoreError):  # above all a full disk, which should not stay full
             with suppress(OSError, StoreError):
                 segment.folder.remove()

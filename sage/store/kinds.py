@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from sage.core.errors import DataError, suggest
+from sage.core.job import Job
 
 MOST_KINDS = 1 << 14  # codes are 16 bits wide
 Relations = dict[str, dict[str, Any]]  # as the manifest describes them
@@ -56,3 +57,19 @@ def target_codes(relations: Relations, table: str, names: pa.Array | None, count
             + suggest(str(unknown), relations[table]["kinds"])
         )
     return (first + 2 * kinds).astype(np.int16)
+
+
+def table_numbers(relations: Relations, codes: np.ndarray) -> np.ndarray:
+    return np.array([it.stop for it in code_ranges(relations).values()]).searchsorted(codes, "right")
+
+
+def counted_at(
+    job: Job, relations: Relations, owners: np.ndarray, owner_types: np.ndarray, columns: dict[str, np.ndarray]
+) -> np.ndarray:
+    """For entries of lists, the number of the edge's table, or -1 where the edge counts at its other end."""
+    if (codes := columns.get("relations")) is not None:
+        return np.where(codes % 2, -1, table_numbers(relations, codes))
+    ((name, about),) = relations.items()
+    if about["source"] != about["target"]:
+        return (owner_types == job.node_types.index(about["target"])) - 1
+    return ((owners >= columns["indices"]) | (not job.lists_sources(name))) - 1

@@ -18,6 +18,7 @@ from sage.core.ragged import is_in, offsets_of, owners_of, spans
 from sage.store import parts
 from sage.store.deltas import POSITION, Delta, Latest, joined, tables_named
 from sage.store.graph import StoredGraph
+from sage.store.kinds import counted_at
 from sage.store.sorting import edge_order
 from sage.store.spill import take_chunked
 from sage.tables.ids import IdIndex
@@ -142,6 +143,20 @@ class LiveGraph:
         changed = latest.find(self.positions(node_type, rows))
         return np.where(changed < 0, rows, len(self.base.ranges[node_type]) + changed)
 
+    def node_schema(self, node_type: str) -> pa.Schema:
+        return self._schema(self.base.node_schema(node_type), f"nodes/{node_type}")
+
+    def edge_schema(self, relation: str) -> pa.Schema:
+        """Of its features."""
+        return self._schema(
+            parts.read_schema(self.base.segment, f"edge-features/{relation}.parquet"), f"edge-features/{relation}"
+        )
+
+    def _schema(self, stored: pa.Schema, name: str) -> pa.Schema:
+        return joined(
+            [stored.empty_table(), *(it[:0].select(stored.names) for it in tables_named(self.deltas, name))]
+        ).schema
+
     def node_rows(self, node_type: str, rows: np.ndarray) -> pa.Table:
         """Every column of some nodes, given in rising order."""
         places, stored = self.places(node_type, rows), len(self.base.ranges[node_type])
@@ -191,13 +206,13 @@ class LiveGraph:
 
     def relation_numbers(self, lists: Adjacency, positions: np.ndarray) -> np.ndarray:
         """For each edge of these nodes' lists its relation's number, or -1 where it counts at its other end."""
-        if lists.relations is not None:
-            return np.where(lists.relations % 2, -1, lists.relations // 2)
-        name, about = next(iter(self.base.relations.items()))
-        if about["source"] != about["target"]:
-            at_target = self.type_numbers(positions) == self.base.layout.type_number(about["target"])
-            return np.repeat(at_target, lists.degrees) - 1
-        return ((positions[lists.owners] >= lists.indices) | (not self.job.lists_sources(name))) - 1
+        types = np.repeat(self.type_numbers(positions), lists.degrees)
+        return counted_at(self.job, self.base.relations, np.repeat(positions, lists.degrees), types, lists.columns())
+
+    @cached_property
+    def feature_rows(self) -> int:
+        """How many rows of edge features there are."""
+        return sum(map(len, [*self.base.edge_features().values(), *tables_named(self.deltas, "gates")]))
 
     @cached_property
     def latest_times(self) -> dict[str, float]:

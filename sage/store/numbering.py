@@ -166,7 +166,7 @@ def _fit(host: Host, hosts: Hosts, name: str, run: Run, widths: dict[str, int]) 
     return Transforms.fit(features, _Gathered(hosts, name, run).columns(columns) if columns else pa.table({}), widths)
 
 
-def store_nodes(job: Job, segment: Segment, hosts: Hosts, name: str) -> dict[str, Any]:
+def store_nodes(job: Job, segment: Segment, hosts: Hosts, name: str, fitted: Transforms | None) -> dict[str, Any]:
     """Returns what the manifest says of the type."""
     summaries = hosts.each(_summarise, name)
     examples = [summary.example for summary in summaries if summary.example.num_columns]
@@ -177,7 +177,7 @@ def store_nodes(job: Job, segment: Segment, hosts: Hosts, name: str) -> dict[str
     # Partitions are hashed, so the first few are a fair sample.
     fitted_bytes = sum(size for it, size in sizes.items() if it in job.nodes[name].features and it not in widths)
     sample = max(1, PARTITIONS >> (fitted_bytes // _BYTES_TO_FIT).bit_length())
-    transforms = hosts.one(0, _fit, hosts, name, (0, sample), widths)
+    transforms = fitted or hosts.one(0, _fit, hosts, name, (0, sample), widths)
     stored_bytes = sum(sizes.values()) + sum(summary.id_bytes for summary in summaries)
     runs = file_runs(math.ceil(stored_bytes / _BYTES_A_FILE), hosts.count)
     counts = {run: it for own in hosts.each(_store, hosts, name, runs, columns, transforms) for run, it in own.items()}

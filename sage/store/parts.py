@@ -71,6 +71,12 @@ def read_part(segment: Segment, name: str, columns: list[str] | None = None) -> 
         return file.read(columns)
 
 
+def read_schema(segment: Segment, name: str) -> pa.Schema:
+    import pyarrow.parquet as pq
+
+    return pq.read_schema(segment.fetch(name))
+
+
 def read_groups(segment: Segment, name: str) -> Iterator[pa.Table]:
     """A row group at a time, since a file that has a hub can be larger than memory."""
     import pyarrow.parquet as pq

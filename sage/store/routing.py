@@ -1,5 +1,6 @@
 """The last passes of an ingest: hosts group their edges by file, and each file's owner gathers, sorts and writes it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from sage.core.ragged import offsets_of
 from sage.core.threads import parallel_map, parallel_ranges, ranges, thread_count
 from sage.store import parts, sorting
 from sage.store.cache import EntryWriter
-from sage.store.kinds import Relations, target_codes
+from sage.store.kinds import Relations, counted_at, target_codes
 from sage.store.layout import Layout, Run, own_runs
 from sage.store.lists import edge_columns
 from sage.store.scanning import Scan
@@ -37,7 +38,7 @@ class Routed:
 
     def __init__(self, host: Host, layout: Layout, files: list[EdgeFile], relations: Relations) -> None:
         self._scan: Scan = host.kept["scan"]
-        self._relations = relations
+        self.relations = relations
         self.layout, self.files, self.job = layout, files, self._scan.job
         self._feature_rows = host.kept.get("feature rows", {})
         kind = index_type(len(layout))
@@ -75,7 +76,7 @@ class Routed:
         if relation in self._feature_rows:
             columns["feature_rows"] = self._feature_rows[relation][feature_rows]
         met = pa.array([*self._scan.tallies[f"edges/{relation}"].kinds], pa.large_string()) if edges.relation else None
-        codes = target_codes(self._relations, relation, met, 1)
+        codes = target_codes(self.relations, relation, met, 1)
         routed = []
         for at_source in range(1 + self.job.lists_sources(relation)):
             columns["owners"], columns["indices"] = (sources, targets) if at_source else (targets, sources)
@@ -133,10 +134,11 @@ def _gather(host: Host, hosts: Hosts, file: int, sizes: np.ndarray) -> dict[str,
     return columns
 
 
-def store_edges(host: Host, hosts: Hosts, sizes: np.ndarray) -> None:
-    """`sizes` is (hosts, files)."""
+def store_edges(host: Host, hosts: Hosts, sizes: np.ndarray) -> Counter[str]:
+    """`sizes` is (hosts, files). Returns how many edges of each relation repeat another."""
     routed, segment = host.kept["routed"], host.kept["segment"]
     indices, first_edges = routed.layout.indices(), offsets_of(sizes.sum(axis=0))
+    repeats: list[np.ndarray] = []
 
     def stored(owners: np.ndarray, columns: dict[str, np.ndarray]) -> pa.Table:
         named = {parts.STORED_NAMES[name]: values for name, values in columns.items()}
@@ -149,6 +151,10 @@ def store_edges(host: Host, hosts: Hosts, sizes: np.ndarray) -> None:
         with parts.part_writer(segment, name, schema, sorted_column="node") as writer:
             for piece in sorting.sorted_pieces(owners, columns):
                 writer.write_table(stored(*piece))
+                at = sorting.repeats_in(*piece)
+                repeated = {column: values[at] for column, values in piece[1].items()}
+                types = np.full(len(at), routed.layout.type_number(file.node_type))
+                repeats.append(counted_at(routed.job, routed.relations, piece[0][at], types, repeated))
                 yield piece
 
     def cache(writer: EntryWriter) -> None:
@@ -162,3 +168,5 @@ def store_edges(host: Host, hosts: Hosts, sizes: np.ndarray) -> None:
         segment.cache.entry("lists", cache, again=True)
     else:
         parallel_map(lambda number: sum(1 for _ in written(number)), mine)
+    counts = np.bincount(np.concatenate([np.empty(0, int), *repeats]) + 1, minlength=len(routed.relations) + 1)
+    return Counter(dict(zip(routed.relations, counts[1:].tolist(), strict=True)))

@@ -13,11 +13,12 @@ import pyarrow as pa
 from sage.core.errors import DataError
 from sage.core.job import Job
 from sage.core.threads import prefetched
+from sage.store.erased import ERASED, Erased
 from sage.store.kinds import check_kind_count
 from sage.store.spill import Spill
 from sage.tables.ids import TEXT
 from sage.tables.interning import Interner
-from sage.tables.readers import concat_columns, read_edges, read_nodes
+from sage.tables.readers import concat_columns, read_edges, read_nodes, without
 from sage.tables.sources import Families, Source, check_families
 
 Item = TypeVar("Item")
@@ -56,7 +57,8 @@ def _read_ahead(items: Iterator[Item]) -> Iterator[Item]:
 class Scan:
     """Codes count this host's ids from 0, by type. Row r of a type's `node_rows` is the node with code r."""
 
-    def __init__(self, job: Job, folder: Path, text_types: set[str], part: tuple[int, int]) -> None:
+    def __init__(self, job: Job, folder: Path, text_types: set[str], part: tuple[int, int], erased: Erased) -> None:
+        self._erased = erased
         self.job, self.folder, self._text_types, self._part = job, folder, text_types, part
         self._names, self._interners = count(), {name: Interner(name in text_types) for name in job.node_types}
         self.tallies = {f"{group}/{name}": Tally() for group in ("nodes", "edges") for name in getattr(job, group)}
@@ -82,6 +84,9 @@ class Scan:
         nodes, tally, tables = self.job.nodes[name], self.tallies[f"nodes/{name}"], []
         source = Source(nodes.path, self._part)
         for rows, ids, columns in _read_ahead(read_nodes(source, nodes, name in self._text_types)):
+            if (gone := self._erased.among(name, ids)).any():
+                rows, ids = rows.filter(~gone), ids.filter(~gone)
+                columns = {column: values.filter(~gone) for column, values in columns.items()}
             codes = self._encode(name, ids)
             if (repeats := codes != np.arange(tally.count, tally.count + len(codes))).any():
                 raise rows.error(nodes.id, repeats, "the id {} is listed twice. Keep one row for each node.")
@@ -96,7 +101,10 @@ class Scan:
             return
         source = Source(edges.path, (0, 1) if edges.features else self._part)
         for rows in _read_ahead(read_edges(source, edges, self._text_types, tally.dropped)):
-            if not len(rows.sources):
+            rows = without(rows, edges, self._erased.among, tally.dropped, ERASED)
+            if rows.features is not None:
+                self.edge_features[name].append(self._mapped(rows.features))
+            if not len(rows):
                 continue
             columns = {
                 "sources": self._encode(edges.source.type, rows.sources),
@@ -113,11 +121,20 @@ class Scan:
             if rows.weights is not None:
                 columns["weights"] = rows.weights
             if rows.features is not None:
-                columns["feature_rows"] = np.arange(tally.count, tally.count + len(rows.sources))
-                self.edge_features[name].append(self._mapped(rows.features))
+                columns["feature_rows"] = np.arange(tally.count, tally.count + len(rows))
             tally.count += len(rows.sources)
             yield Spill.write(self.path(), columns)
         tally.families = source.families
+
+    def expire(self, name: str, cutoff: float) -> int:
+        """Drop a relation's edges from before this time, and return how many there were."""
+        spills, kept = self.spills[name], []
+        for spill in spills:
+            columns = Spill.take([spill])
+            if (recent := columns["times"] >= cutoff).any():
+                kept.append(Spill.write(self.path(), {column: values[recent] for column, values in columns.items()}))
+        self.spills[name] = kept
+        return sum(spill.rows for spill in spills) - sum(spill.rows for spill in kept)
 
 
 def check_relations(job: Job, tallies: dict[str, Tally]) -> None:

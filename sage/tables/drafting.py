@@ -102,5 +102,7 @@ def draft_job(
     ends = {"source": {"type": "user", "column": source}, "target": {"type": "item", "column": target}}
     notes = [f"recommend items ({target}) to users ({source}), with a split {'by time' if time else 'at random'}"]
     nodes = {"nodes": {"item": _draft_nodes(items, "item", target, item_id, notes)}} if items else {}
-    relation = {"path": absolute(edges), **ends, **columns}
+    odd_rows = {"missing_ids": "skip"} | ({"negative_weights": "skip"} if weight else {})
+    notes.append(f"rows without an id{' or with a negative weight' * bool(weight)} are counted and left out")
+    relation = {"path": absolute(edges), **ends, **columns, **odd_rows}
     return {"task": "recommend", **nodes, "edges": {"interacted": relation}}, notes

@@ -103,7 +103,7 @@ def as_integer(value: Any) -> int | None:
     return int(value) if -(2**63) <= int(value) < 2**63 else None
 
 
-def _as_text(value: Any) -> str | None:
+def as_text_id(value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
     whole = as_integer(value)
@@ -162,7 +162,7 @@ class IdIndex:
         return np.where((self.ordered[at] == wanted) & known, self.order[at], -1)
 
     def _find_text(self, ids: Sequence[Any] | pa.Array) -> np.ndarray:
-        texts = ids.cast(TEXT) if isinstance(ids, pa.Array) else [_as_text(value) for value in ids]
+        texts = ids.cast(TEXT) if isinstance(ids, pa.Array) else [as_text_id(value) for value in ids]
         if len(texts) * 500 > len(self.ids) and len(texts) > 8:
             import pyarrow.compute as pc
 

@@ -2,9 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,8 @@ from sage.core.job import Edges, Feature, Nodes
 from sage.tables.expressions import Condition
 from sage.tables.ids import missing_ids, read_ids
 from sage.tables.pretrained import encode_text, encoded_column
-from sage.tables.sources import Rows, Source, is_list, match_column
+from sage.tables.sources import Rows, Source, is_list, is_text, match_column
+from sage.tables.transforms import split_tags
 from sage.tables.values import Values, trimmed
 
 
@@ -28,12 +30,23 @@ class EdgeRows:
     features: pa.Table | None
     relations: pa.Array | None = None  # as text, for triples
 
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def filter(self, keep: np.ndarray) -> "EdgeRows":
+        def kept(values: Any) -> Any:
+            return values if values is None else values[keep] if isinstance(values, np.ndarray) else values.filter(keep)
+
+        return self if keep.all() else EdgeRows(*map(kept, vars(self).values()))
+
 
 class _Columns:
     """Reads features and other columns into the form that the store keeps."""
 
-    def __init__(self, features: dict[str, Feature], widths: dict[str, int] | None = None) -> None:
-        self.features, self.values, self._widths = features, Values(), dict(widths or {})
+    def __init__(
+        self, features: dict[str, Feature], widths: dict[str, int] | None = None, texts: Container[str] = ()
+    ) -> None:
+        self.features, self.values, self._widths, self._texts = features, Values(), dict(widths or {}), texts
 
     def read(self, rows: Rows, names: list[str]) -> dict[str, pa.Array]:
         columns = {}
@@ -54,6 +67,8 @@ class _Columns:
                 columns[name] = trimmed(rows, name)
                 if feature.encoder:
                     columns[encoded_column(name)] = encode_text(columns[name], feature.encoder)
+            elif name in self._texts and name in rows.untyped:
+                columns[name] = trimmed(rows, name)
             else:
                 columns[name] = self.values.typed(rows, name)
         return columns
@@ -103,6 +118,9 @@ def read_edges(
         weights = times = None
         if edges.weight:
             numbers = columns.values.numbers(rows, edges.weight)
+            if edges.negative_weights == "skip":
+                kept = ~(numbers < 0)
+                rows, numbers = _keep(rows, kept, dropped, f"have a negative {edges.weight}"), numbers[kept]
             if (bad := ~((numbers >= 0) & (numbers < 1e30))).any():
                 raise rows.error(
                     edges.weight,
@@ -129,15 +147,32 @@ def _keep(rows: Rows, keep: np.ndarray, dropped: Counter[str], reason: str) -> R
     return rows.filter(keep)
 
 
+def without(
+    rows: EdgeRows, edges: Edges, among: Callable[[str, pa.Array], np.ndarray], dropped: Counter[str], reason: str
+) -> EdgeRows:
+    """The edges with neither end among some nodes: among(node type, ids) says which are."""
+    gone = among(edges.source.type, rows.sources) | among(edges.target.type, rows.targets)
+    dropped += Counter({reason: int(np.count_nonzero(gone))})
+    return rows.filter(~gone)
+
+
 def read_nodes(
-    source: Source, nodes: Nodes, as_text: bool, partial: bool = False, widths: dict[str, int] | None = None
+    source: Source,
+    nodes: Nodes,
+    as_text: bool,
+    partial: bool = False,
+    widths: dict[str, int] | None = None,
+    texts: Container[str] = (),
 ) -> Iterator[tuple[Rows, pa.Array, dict[str, pa.Array]]]:
-    """Each batch with its ids and columns. With `partial`, columns that the source lacks are left out."""
+    """Each batch with its ids and columns. With `partial`, columns that the source lacks are left out.
+
+    `texts` are columns known to hold text, however these rows look.
+    """
     names = nodes.columns
     if partial:
         available = source.head([nodes.id, *names]).table.column_names
         names = [name for name in names if match_column(name, available)]
-    columns = _Columns(nodes.features, widths)
+    columns = _Columns(nodes.features, widths, texts)
     for rows in source.read(list(dict.fromkeys([nodes.id, *names]))):
         if (missing := missing_ids(rows, nodes.id)).any():
             raise rows.error(nodes.id, missing, "the id is missing. Fill it in, or remove the row.")
@@ -177,6 +212,34 @@ def _cast(values: pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedAr
     return values.cast(kind)
 
 
+def like_stored(table: pa.Table, stored: pa.Schema, features: dict[str, Feature], owner: str) -> pa.Table:
+    """New rows in types that join the stored ones, so that one odd cell cannot turn a column of numbers into text."""
+    for at, name in enumerate(table.column_names):
+        values, kind = table[name], stored.field(name).type
+        try:
+            if is_list(kind) and is_text(values.type) and name in features:
+                values = split_tags(values, features[name].separator)
+            if is_text(kind) or values.null_count == len(values) or (is_list(kind) and is_list(values.type)):
+                values = _cast(values, kind)
+            pa.unify_schemas([pa.schema([(name, it)]) for it in (kind, values.type)], promote_options="permissive")
+        except pa.ArrowException:
+            raise DataError(
+                f"{owner}: the stored column {name!r} holds {kind}, but the new rows have {table[name].type}, such as "
+                f"{_oddest(table[name], kind)!r}. Fix the rows, or leave the column out."
+            ) from None
+        table = table.set_column(at, name, values)
+    return table
+
+
+def _oddest(values: pa.ChunkedArray, kind: pa.DataType) -> Any:
+    for value in (filled := values.drop_null())[:10_000]:
+        try:
+            value.cast(kind)
+        except pa.ArrowException:
+            return value.as_py()
+    return filled[0].as_py()
+
+
 def loosened(edges: Edges, source: Source) -> Edges:
     """The relation as far as this source can supply it: it needs the two id columns, and may lack the rest."""
     available = source.head([edges.source.column, edges.target.column]).table.column_names
@@ -190,10 +253,14 @@ def loosened(edges: Edges, source: Source) -> Edges:
 
 
 def read_all_edges(
-    source: Source, edges: Edges, text_types: set[str], widths: dict[str, int] | None = None
+    source: Source,
+    edges: Edges,
+    text_types: set[str],
+    widths: dict[str, int] | None = None,
+    dropped: Counter[str] | None = None,
 ) -> EdgeRows:
     """A small edge table, whole."""
-    batches = list(read_edges(source, edges, text_types, Counter(), widths))
+    batches = list(read_edges(source, edges, text_types, Counter() if dropped is None else dropped, widths))
     return EdgeRows(
         concat_ids([rows.sources for rows in batches]),
         concat_ids([rows.targets for rows in batches]),

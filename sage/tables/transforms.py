@@ -48,6 +48,14 @@ def _canonical(terms: pa.Array) -> pa.Array:
     return words.take(distinct.indices)
 
 
+def split_tags(text: pa.Array, separator: str) -> pa.Array:
+    """CSV writers spell a list as ['a', 'b']."""
+    inner = pc.replace_substring_regex(pc.utf8_trim(text, "[]'\" "), _BETWEEN_TAGS, "\x1f")
+    inner = pc.if_else(pc.match_substring_regex(text, "['\"]"), inner, pc.replace_substring(inner, ",", "\x1f"))
+    listed = pc.match_substring_regex(text, r"^\[.*\]$")
+    return pc.split_pattern(pc.if_else(listed, inner, pc.replace_substring(text, separator, "\x1f")), "\x1f")
+
+
 def _terms(values: pa.ChunkedArray, name: str, feature: Feature) -> tuple[np.ndarray, np.ndarray]:
     """The row and the hash of each term."""
     lists = values.combine_chunks()
@@ -57,14 +65,7 @@ def _terms(values: pa.ChunkedArray, name: str, feature: Feature) -> tuple[np.nda
             if feature.kind == "text":
                 lists = pc.split_pattern_regex(pc.utf8_lower(pc.utf8_normalize(lists, "NFKC")), r"[^\pL\pN\pM]+")
             elif feature.kind == "tags":
-                # CSV writers spell a list as ['a', 'b'].
-                listed = pc.match_substring_regex(lists, r"^\[.*\]$")
-                inner = pc.replace_substring_regex(pc.utf8_trim(lists, "[]'\" "), _BETWEEN_TAGS, "\x1f")
-                inner = pc.if_else(
-                    pc.match_substring_regex(lists, "['\"]"), inner, pc.replace_substring(inner, ",", "\x1f")
-                )
-                lists = pc.if_else(listed, inner, pc.replace_substring(lists, feature.separator, "\x1f"))
-                lists = pc.split_pattern(lists, "\x1f")
+                lists = split_tags(lists, feature.separator)
             else:
                 lists = pa.LargeListArray.from_arrays(np.arange(len(lists) + 1), lists)
         terms = pc.utf8_trim_whitespace(lists.flatten().cast(TEXT))

@@ -1,7 +1,7 @@
 """What each training worker runs: once on the training split, and again on all edges if any were held out."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
@@ -15,10 +15,11 @@ from sage.store.segments import Segment
 from sage.tasks.base import Task
 from sage.tasks.registry import task_class
 from sage.training.checkpoints import Checkpoints, save_weights
+from sage.training.inheriting import Earlier, inherit
 from sage.training.loop import Loop, Plan
 from sage.training.workers import Workers
 
-_VALIDATIONS = 10
+_VALIDATIONS, _WARM_SHARE = 10, 0.25
 
 
 def validation_interval(steps: int, per_epoch: int) -> int:
@@ -26,11 +27,12 @@ def validation_interval(steps: int, per_epoch: int) -> int:
     return max(math.ceil(min(steps / _VALIDATIONS, 10 * per_epoch + 100)), math.ceil(per_epoch / 2))
 
 
-def first_plan(task: Task) -> Plan:
+def first_plan(task: Task, warm: bool = False) -> Plan:
     options = task.job.train
     per_epoch, usual = task.length()
     if not usual:
         return Plan("train", 0, 0)
+    usual = max(per_epoch, math.ceil(usual * _WARM_SHARE)) if warm else usual
     steps = options.steps or (options.epochs * per_epoch if options.epochs else usual)
     every = validation_interval(steps, per_epoch) if not options.steps and task.can_validate else 0
     return Plan("train", steps, steps, every, options.warmup or 0.0)
@@ -48,6 +50,7 @@ class Fitting:
     id_types: list[str]
     first: Segment
     final: Segment
+    starts: dict[str, Earlier] = field(default_factory=dict)  # by view
 
     @property
     def refits(self) -> bool:
@@ -76,7 +79,9 @@ class Fitting:
                 )
             folds.append(record["held_out"] | {"steps": record["steps"]})
         task = self.task("train")
-        record = self._fit(task, first_plan(task), self.first, reporter, {"folds": folds} if folds else {})
+        record = self._fit(
+            task, first_plan(task, "train" in self.starts), self.first, reporter, {"folds": folds} if folds else {}
+        )
         for segment in segments if workers.rank == 0 else ():
             segment.folder.remove()
         return record
@@ -88,10 +93,12 @@ class Fitting:
         self._fit(task, Plan("refit", steps, stop, 0, options.warmup or 0.0), self.final, reporter)
 
     def task(self, view: str, fold: int | None = None) -> Task:
-        """A task with fresh weights."""
+        """A task with its first weights."""
         job, kind = self.graph.job, task_class(self.graph.job)
         network = kind.network_for(self.graph, self.id_types, kind.outputs(self.graph))
         network.make_tables(self.graph)
+        if view in self.starts and fold is None:  # the earlier weights have seen every fold
+            inherit(network, self.graph, self.starts[view])
         network.place(choose_device(job.train.device))
         task = kind(self.graph, self.graph.view(view), network)
         task.fold = fold

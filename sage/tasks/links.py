@@ -23,6 +23,7 @@ from sage.nn.ops import take, unit
 from sage.sampling.registry import sampler_class
 from sage.sampling.traverse import Interactions, Traverse
 from sage.store.graph import StoredGraph
+from sage.store.live import LiveGraph
 from sage.store.segments import Segment
 from sage.tasks.base import Task
 from sage.tasks.link_batches import Histories, LinkBatch, LinkBatches
@@ -137,7 +138,7 @@ class LinkTask(Task):
             trial, covisits = Trial(graph, held.view, self.network, tuning), covisits_of(graph, held.view)
             recommender = trial.recommender(covisits, tuning.get("rerank"))
             return measure_ranking(graph, held, recommender, trial.queries(held.users), covisits, trial.allowed)
-        recommender = open_recommender(graph, model)
+        recommender = open_recommender(LiveGraph(graph), model)
         covisits = recommender.reranker.graph if self.job.task == "recommend" else covisits_of(graph, held.view)
         vectors = model.array(f"states/query/{self.job.query_type}")[np.maximum(held.users - graph.queries.start, 0)]
         return measure_ranking(

@@ -9,16 +9,16 @@ from torch import Tensor
 
 from sage.store.graph import StoredGraph
 from sage.store.segments import Segment
-from sage.training.id_tables import make_table, save_table, stored_rows
+from sage.training.id_tables import MappedTable, make_table, save_table, stored_rows
 from sage.training.network import Network
 
-_SHARED = "shared.safetensors"
+SHARED = "shared.safetensors"
 
 
 def save_weights(
     segment: Segment, graph: StoredGraph, network: Network, about: dict[str, Any], more: dict[str, Tensor] | None = None
 ) -> None:
-    with segment.writing(_SHARED, mirrored=False) as path:
+    with segment.writing(SHARED, mirrored=False) as path:
         save_file({name: it.detach().cpu().clone() for name, it in (network.tensors() | (more or {})).items()}, path)
     for name in network.id_types:
         save_table(segment, graph, name, network.tables[f"ids/{name}"])
@@ -27,7 +27,7 @@ def save_weights(
 
 def restore_weights(segment: Segment, graph: StoredGraph, network: Network) -> dict[str, Tensor]:
     """Returns the tensors other than id tables."""
-    tensors, width = load_file(segment.fetch(_SHARED)), network.inputs.width
+    tensors, width = load_file(segment.fetch(SHARED)), network.inputs.width
     network.restore(tensors)
     for name in network.id_types:
         network.tables.pop(f"ids/{name}", None)  # so that there are never two
@@ -36,9 +36,14 @@ def restore_weights(segment: Segment, graph: StoredGraph, network: Network) -> d
     return tensors
 
 
-def load_network(graph: StoredGraph, weights: Segment, make: Callable[..., Network]) -> Network:
+def load_network(graph: StoredGraph, weights: Segment, make: Callable[..., Network], mapped: bool = False) -> Network:
+    """With `mapped` id tables it can embed a few nodes at once, but cannot be trained or moved."""
     network = make(graph, weights.manifest["id_types"], weights.manifest["outputs"])
-    restore_weights(weights, graph, network)
+    if mapped:
+        network.restore(load_file(weights.fetch(SHARED)))
+        network.tables |= {f"ids/{name}": MappedTable(weights, graph, name) for name in network.id_types}
+    else:
+        restore_weights(weights, graph, network)
     return network.eval()
 
 

@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Callable
 from copy import copy
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -31,18 +31,45 @@ def random_rows(width: int, length: float, seed: int, graph: StoredGraph, node_t
     return RowTable.random(graph.keys[nodes.start : nodes.stop], width, length, seed)
 
 
+def _files(segment: Segment, node_type: str) -> dict[Run, str]:
+    found = (re.fullmatch(rf"ids/{re.escape(node_type)}/part-(\d+)-(\d+)\.safetensors", it) for it in segment.files)
+    return {(int(match[1]), int(match[2])): match[0] for match in found if match}
+
+
 def stored_rows(segment: Segment, width: int, graph: StoredGraph, node_type: str, share: Run) -> RowTable:
     """However the files divide the partitions."""
     nodes = graph.layout.span(node_type, *share)
     table = RowTable.zeros(len(nodes), width)
-    for file in segment.files:
-        match = re.fullmatch(rf"ids/{re.escape(node_type)}/part-(\d+)-(\d+)\.safetensors", file)
-        if match and (common := overlap((int(match[1]), int(match[2])), share)):
-            rows, first = graph.layout.span(node_type, *common), graph.layout.span(node_type, int(match[1]), 0).start
+    for run, file in _files(segment, node_type).items():
+        if common := overlap(run, share):
+            rows, first = graph.layout.span(node_type, *common), graph.layout.span(node_type, *run).start
             for name, values in load_file(segment.fetch(file)).items():
                 own = getattr(table, name.rpartition("/")[2])
                 own[rows.start - nodes.start : rows.stop - nodes.start] = values[rows.start - first : rows.stop - first]
     return table
+
+
+class MappedTable(RowTable):
+    """A stored table, read where it lies, so that a few rows cost only their own reading."""
+
+    def __init__(self, segment: Segment, graph: StoredGraph, node_type: str) -> None:
+        files, first = sorted(_files(segment, node_type).items()), graph.ranges[node_type].start
+        self._starts = torch.tensor([graph.layout.span(node_type, *run).start - first for run, _ in files])
+        self._name, self._part = f"ids/{node_type}", cache(lambda number: load_file(segment.fetch(files[number][1])))
+        self.pulled, self.width = [], self._part(0)[f"{self._name}/values"].shape[1]
+
+    def _rows(self, name: str, rows: Tensor) -> Tensor:
+        name, parts = f"{self._name}/{name}", torch.searchsorted(self._starts, rows.long(), right=True) - 1
+        found = torch.empty((len(rows), *self._part(0)[name].shape[1:]))
+        for part in parts.unique().tolist():
+            found[parts == part] = self._part(part)[name][rows[parts == part] - self._starts[part]]
+        return found
+
+    def read(self, rows: Tensor) -> Tensor:
+        return self._rows("values", rows)
+
+    def read_squares(self, rows: Tensor) -> Tensor:
+        return self._rows("squares", rows)
 
 
 def _save_rows(segment: Segment, graph: StoredGraph, node_type: str, share: Run, table: RowTable) -> dict[str, str]:
@@ -106,8 +133,8 @@ class ShardedTable(RowTable):
     def read(self, rows: Tensor) -> Tensor:
         return torch.from_numpy(self._values.take(array(rows.cpu()))).to(rows.device)
 
-    def trained(self, rows: Tensor) -> Tensor:
-        return torch.from_numpy(self._squares.take(array(rows.cpu())) != 0).to(rows.device)
+    def read_squares(self, rows: Tensor) -> Tensor:
+        return torch.from_numpy(self._squares.take(array(rows.cpu()))).to(rows.device)
 
     def send(self, workers: Workers, rows: Tensor, gradient: Tensor, *rates: float) -> None:
         changed, steps = array(rows.cpu()), array(gradient.cpu())

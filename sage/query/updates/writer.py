@@ -1,0 +1,133 @@
+"""Publishing the version that follows the live one: an update, or a rollback."""
+
+import random
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from sage.core.errors import LostRace, QueryError, StoreError
+from sage.core.files import Folder
+from sage.core.hosts import Hosts
+from sage.core.progress import Reporter
+from sage.query.published import Published
+from sage.query.updates import compaction
+from sage.query.updates.applying import Counts, applied, planned, summed
+from sage.query.updates.changes import Change, read_change, storable
+from sage.query.updates.removals import named_edges
+from sage.store import versions
+from sage.store.erased import Erased
+from sage.store.pruning import prune
+from sage.store.segments import Segment
+from sage.store.versions import Version
+
+Summary = dict[str, Any]
+_TRIES = 20
+_UPDATED_TASKS = ("recommend", "embed", "classify-nodes")
+
+
+def check_erased(output: Folder, version: Version) -> Erased:
+    if version["erased"] != (erased := Erased(output)).stamp:
+        raise StoreError(f"An erasure of {output} is under way, or was interrupted. Run that `sage erase` again.")
+    return erased
+
+
+def commit(output: Folder, hosts: Hosts, make: Callable[[Published], tuple[Version | None, Summary]]) -> Summary:
+    """Publish what `make` makes of the live version, if anything, and start again if another writer gets in first."""
+    for tries in range(_TRIES):
+        live = Published(output.url, hosts)
+        content, summary = make(live)
+        if content is None:
+            return {"version": live.version["version"], "published": False, **summary}
+        try:
+            version = versions.publish(output, live.version, content)
+        except LostRace:
+            time.sleep(random.uniform(0, 0.05 * 2 ** min(tries, 6)))
+            continue
+        if version["model"] != live.version["model"]:
+            versions.show_report(output, version)
+        return {"version": version["version"], "published": True, **summary}
+    raise StoreError(f"{output}: other writers got in first {_TRIES} times. Nothing was changed; try again.")
+
+
+def replayed(published: Published, changes: Iterable[tuple[str, Change]], number: int) -> Published:
+    """With stored changes applied, as a version that is not published yet."""
+    for name, change in changes:
+        if (plan := planned(published.live, storable(published.live, change))).counts:
+            published = published.as_of(applied(published, plan, name, number))
+    return published
+
+
+def _check_updatable(live: Published) -> None:
+    if live.job.task not in _UPDATED_TASKS:
+        raise QueryError(
+            f"A model for {live.job.task} takes no updates. Give new rows to predict, or run the job again."
+        )
+    if not live.is_local:
+        raise QueryError(
+            f"The weights of {live.job.model.name} belong to the whole graph that it was trained on, so it takes no "
+            f"updates. Run the job again, or use {live.network.encoder.instead}."
+        )
+
+
+def update(output: Folder, hosts: Hosts, reporter: Reporter, tables: dict[str, Any], compact: bool) -> Summary:
+    def make(live: Published) -> tuple[Version | None, Summary]:
+        _check_updatable(live)
+        number, change = (
+            live.version["version"] + 1,
+            read_change(live.live, check_erased(output, live.version), **tables),
+        )
+        plan, now, own = planned(live.live, change), live, None
+        summary = {"counts": plan.counts, "dropped": {name: dict(+it) for name, it in plan.dropped.items() if +it}}
+        if plan.counts:
+            # Before and not after, so that the new nodes have the very vectors that `embed` gives them.
+            if compaction.is_due(live) and not compact:
+                now = live.as_of(compaction.compacted(live, number, reporter))
+                plan = planned(now.live, change)
+            plan.change.write(own := versions.new_segment(output, "changes", number))
+            now = now.as_of(applied(now, plan, own.name, number))
+        version = compaction.compacted(now, number, reporter) if compact and now.version["deltas"] else now.version
+        summary |= {"compacted": version["model"] != live.version["model"]}
+        if version is live.version:
+            return None, summary
+        return version | {"kind": "update", "previous": number - 1, "change": own and own.name}, summary
+
+    with versions.taking_turns(output):
+        if (summary := commit(output, hosts, make))["compacted"]:
+            prune(output)
+    return summary
+
+
+def _still_removed(live: Published, target: Published, change: Change) -> Change:
+    """What a change removed, as far as the live version is still without it and the target has such tables."""
+    now, then = live.live, target.graph
+    nodes = {name: ids for name, ids in change.removed.items() if name in then.node_types}
+    edges = {name: rows for name, rows in change.removed_edges.items() if name in then.relations}
+    for name in nodes.keys() & now.base.node_types.keys():
+        nodes[name] = nodes[name].filter(now.find(name, nodes[name]) < 0)
+    for name in edges.keys() & now.base.relations.keys():
+        edges[name] = edges[name].filter(
+            ~np.isin(np.arange(len(edges[name])), named_edges(now, {name: edges[name]})[2])
+        )
+    return Change(removed=nodes, removed_edges=edges)
+
+
+def rollback(output: Folder, hosts: Hosts, to: int | None) -> Summary:
+    def make(live: Published) -> tuple[Version | None, Summary]:
+        number, wanted = live.version["version"] + 1, live.version["previous"] if to is None else to
+        if to is None and not wanted:
+            raise QueryError(f"{output} has no earlier version to go back to.")
+        now, counts = live.as_of(versions.whole_version(output, wanted)), Counts()
+        check_erased(output, now.version)
+        for later in range(wanted + 1, number):
+            if name := versions.read_version(output, later)["change"]:
+                change = _still_removed(live, now, Change.read(Segment(output, name)))
+                if (plan := planned(now.live, change)).counts:
+                    change.write(segment := versions.new_segment(output, "changes", number))
+                    now, counts = now.as_of(applied(now, plan, segment.name, number)), summed(counts, plan.counts)
+        content = None if wanted == number - 1 else now.version | {"kind": "rollback", "change": None}
+        return content, {"restored": wanted, "counts": counts}
+
+    with versions.taking_turns(output):
+        return commit(output, hosts, make)
