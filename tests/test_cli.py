@@ -97,7 +97,10 @@ def test_files_and_tables(cli, shop_model, tmp_path):
         ("run --edges none.csv --source a --target b --output out", ["none.csv", "Check the path"]),
         ("run --edges edges.csv --source usr --target item --output out", ["edges.csv", "Did you mean 'user'"]),
         ("run --edges bad.csv --source u --target i --weight w --output out", ["bad.csv", "row 1", "'NaN'", "Fix"]),
-        ("run --edges bad.csv --source u --target gap --output out", ["bad.csv", "'gap', row 0", "missing_ids"]),
+        (
+            "run --edges bad.csv --source u --target gap --output out --set edges.interacted.missing_ids=error",
+            ["bad.csv", "'gap', row 0", "missing_ids"],
+        ),
         (f"{DRAFT} --set train.epoch=1", ["'epoch'", "Did you mean 'epochs'"]),
         (f"{DRAFT} --set model.name=graphsag", ["graphsag", "Did you mean 'graphsage'"]),
         (f"{DRAFT} --until index", ["'index'", "ingest, train"]),

@@ -3,9 +3,7 @@
 import copy
 import html
 import json
-import os
 import re
-import shutil
 import subprocess
 
 import numpy as np
@@ -18,6 +16,7 @@ from sage.evaluation.report import render_html
 from sage.evaluation.verdict import verdict
 from sage.inference.blend import PARTS
 from sage.retrieval.rerank import PRIOR
+from tests.browser import OFFLINE, chromium
 from tests.worlds import paper_job, paper_tables, shop_job
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\"><b>Tom & Jerry</b>"
@@ -153,16 +152,11 @@ _PROBE = """<iframe width="%d" srcdoc="%s" onload="
 
 
 def test_chromium_shows_the_page_on_a_phone(marked_up, tmp_path):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium and not os.environ.get("CI"):
-        pytest.skip("Chromium is not installed")
-    assert chromium, "CI must install Chromium"
     probe = tmp_path / "probe.html"
     probe.write_text('<meta charset="utf-8">' + _PROBE % (375, html.escape(render_html(marked_up))), "utf-8")
-    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    flags = ["--headless", "--no-sandbox", "--disable-gpu", f"--user-data-dir={tmp_path / 'profile'}", *offline]
+    flags = ["--headless", "--no-sandbox", "--disable-gpu", f"--user-data-dir={tmp_path / 'profile'}", *OFFLINE]
     done = subprocess.run(
-        [chromium, *flags, "--dump-dom", probe.as_uri()], capture_output=True, timeout=120, check=True
+        [chromium(), *flags, "--dump-dom", probe.as_uri()], capture_output=True, timeout=120, check=True
     )
     seen = json.loads(html.unescape(re.findall(r"<pre>(.*)</pre>", done.stdout.decode())[-1]))
     assert seen["title"] == "Sage report: recommend" and seen["text"].count(MARKUP) == 3

@@ -42,13 +42,20 @@ def save_covisits(model: Segment, covisits: Covisits) -> None:
 
 
 def _updated_signals(graph: LiveGraph, stored: np.ndarray) -> np.ndarray:
-    """The items' popularity and age, with what updates have made of them. Their crowding stays the export's."""
+    """The items' popularity and age, with what updates have made of them.
+
+    Crowding stays the export's. An item that had none for want of edges, and now has edges, gets the usual.
+    """
     name, tables = graph.job.candidate_type, tables_named(graph.deltas, "signals")
     if not tables:
         return stored
     signals = np.pad(stored, ((0, 0), (0, graph.count(name) - stored.shape[1])), constant_values=NO_CROWDING)
+    some = stored[:, :: 1 + stored.shape[1] // 10_000]
+    usual = some[-1].mean(where=some[0] > 0)
     for table in tables:
-        signals[:-1, graph.rows(name, np.asarray(table[POSITION]))] = vectors_in(table).T[:-1]
+        rows, fresh = graph.rows(name, np.asarray(table[POSITION])), vectors_in(table).T
+        unmeasured = (fresh[0] > 0) & (signals[-1, rows] == NO_CROWDING)
+        signals[:-1, rows], signals[-1, rows[unmeasured]] = fresh[:-1], usual
     return signals
 
 

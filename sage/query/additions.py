@@ -117,8 +117,8 @@ def _name_all(graph: LiveGraph, edges: dict[str, EdgeRows], nodes: NodeTables, a
         for end, ids in (("source", rows.sources), ("target", rows.targets)):
             mentions.setdefault(graph.base.relations[relation][end], []).append(ids)
     named, first_new = {}, graph.num_nodes
-    for name in filter(mentions.__contains__, graph.base.node_types):
-        named[name] = name_nodes(graph, name, concat_ids(mentions[name]), first_new, all_new)
+    for name, ids in mentions.items():
+        named[name] = name_nodes(graph, name, concat_ids(ids), first_new, all_new)
         first_new += int((named[name].positions >= graph.num_nodes).sum())
     return named
 

@@ -41,12 +41,13 @@ def _agree(first: Columns, second: Columns, names: list[str]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Comparison:
-    """Masks of the new edges and of the stored ones: the same edge, and the same edge with the same weight."""
+    """Masks. New edges are `known` if stored, and `equal` if with that weight. Stored ones are `named` by a new
+    edge, and `outdated` if that brings another weight and none confirms theirs."""
 
-    new_known: np.ndarray
-    new_equal: np.ndarray
-    stored_known: np.ndarray
-    stored_equal: np.ndarray
+    known: np.ndarray
+    equal: np.ndarray
+    named: np.ndarray
+    outdated: np.ndarray
 
 
 class NewEdges:
@@ -91,8 +92,10 @@ class NewEdges:
         close, masks = _select(stored, near), np.zeros((2, len(pairs[1])), bool)
         if not len(near):
             return _Comparison(*np.zeros((2, len(pairs[0])), bool), *masks)
-        masks[:, near] = [_agree(close, new, names) for names in (identity, equality)]
-        return _Comparison(_agree(new, close, identity), _agree(new, close, equality), *masks)
+        equal = _agree(new, close, equality)
+        masks[0, near] = _agree(close, new, identity)
+        masks[1, near] = _agree(close, _select(new, ~equal), identity) & ~_agree(close, new, equality)
+        return _Comparison(_agree(new, close, identity), equal, *masks)
 
     def _compared(self, positions: np.ndarray, lists: Adjacency) -> list[tuple[Columns, _Comparison]]:
         stored, found = lists.columns() | {"owners": np.repeat(positions, lists.degrees)}, []
@@ -107,8 +110,8 @@ class NewEdges:
         replaced, names = np.zeros(len(numbers), bool), ["owners", *lists.columns()]
         kept = [_select(lists.columns(), numbers[:0]) | {"owners": positions[:0]}]
         for new, found in self._compared(positions, lists):
-            kept.append(_select(new, ~found.new_equal))
-            replaced |= found.stored_known & ~found.stored_equal
+            kept.append(_select(new, ~found.equal))
+            replaced |= found.outdated
         added = {name: np.concatenate([it[name] for it in kept], dtype=kept[0][name].dtype) for name in names}
         at = np.flatnonzero(replaced)
         gone = _select(lists.columns() | {"number": numbers}, at) | {
@@ -123,6 +126,6 @@ class NewEdges:
         lists, numbers = self.graph.lists(positions)
         compared, named = self._compared(positions, lists), np.zeros(len(numbers), bool)
         for _, found in compared:
-            named |= found.stored_known
-        rows = [np.unique(new["row"][found.new_known]) for new, found in compared]
+            named |= found.named
+        rows = [np.unique(new["row"][found.known]) for new, found in compared]
         return numbers[named], np.repeat(positions, lists.degrees)[named], rows

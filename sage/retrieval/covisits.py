@@ -14,7 +14,8 @@ NEIGHBOURS = 64  # table entries an item
 MAX_USERS = 256  # users read an item
 MAX_HISTORY = 512  # latest edges read a user or a query
 TRENDING = 200
-NO_CROWDING = np.log(0.1)
+_LEAST_CROWDING = np.float32(0.1)
+NO_CROWDING = np.log(_LEAST_CROWDING)
 _RIDGE_PENALTY, _RIDGE_DROPOUT = 10.0, 0.5
 
 
@@ -88,7 +89,7 @@ def build_covisits(targets: Adjacency, sources: Adjacency, users: range, items: 
     parallel_ranges(fill, len(items), 1 + len(items) // (8 * thread_count()))
     clock = Clock.of(sources, items)
     signals = np.hstack(sources.map_rows(lambda lists, _: item_signals(lists, clock), items))
-    signals[5] = np.log(similarity.sum(axis=1) + np.float32(np.exp(NO_CROWDING)))
+    signals[5] = np.log(similarity.sum(axis=1) + _LEAST_CROWDING)
     user_scale = np.maximum(np.diff(of_users[0]), 1).astype(np.float32) ** -0.5
     trending = np.argsort(-signals[2], kind="stable")[: TRENDING * clock.runs].astype(np.int32)
     return Covisits(neighbours, similarity, ridge, *of_users, *of_items, user_scale, signals, trending)

@@ -83,7 +83,7 @@ def _check_erasable(output: Folder, ids: dict[str, pa.Array]) -> None:
             if any(rows.max(initial=-1) >= 0 for rows in held):
                 raise QueryError(
                     f"Version {version['version']} is a {run.job.model.name} model, whose weights cannot be parted "
-                    "from its nodes. Take the rows out of the tables, run the job into a new output and delete this one."
+                    "from its nodes. Remove their rows from the tables, run into a new output and delete this one."
                 )
 
 
