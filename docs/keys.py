@@ -10,6 +10,7 @@ SECTIONS = {
     "`edges.<relation>`": job.Edges,
     "`source` and `target`": job.End,
     "`features.<column>`": job.Feature,
+    "`text`": job.Text,
     "`split`": job.Split,
     "`model`": job.ModelOptions,
     "`samplers`": job.Samplers,

@@ -26,6 +26,8 @@ from sage.store.live import LiveGraph
 from sage.store.segments import FORMAT, Segment
 from sage.store.sharded import ShardedGraph
 from sage.tables.sources import Source
+from sage.tables.text.examples import Reader
+from sage.text_stages import ingest_examples, prepare_examples
 
 if TYPE_CHECKING:  # torch loads only if there is something to train
     from sage.tasks.fitting import Fitting
@@ -38,6 +40,7 @@ _NOT_LEARNED: dict[str, Any] = {
     "train": {"workers", "threads", "checkpoint_every", "device", "warm_start"},
     "split": {"valid", "test"},
 }
+_TEXT_PATHS = {"path", "syntax", "knowledge"}
 _MOST_RESTARTS_IN_A_ROW = 3
 
 
@@ -46,6 +49,8 @@ def _holdout_stamp(job: Job, part: str) -> Any:
     given = getattr(job.holdout, part)
     if isinstance(given, float):
         return given
+    if job.text:
+        return Reader(job).stamp(given)
     source, edges = Source(given), job.edges[job.predicted]
     next(source.read([edges.source.column, edges.target.column]))  # a mistake shows before training, not after
     return source.stamp()
@@ -116,12 +121,14 @@ class Run:
                     self._publish(fitting, self._finish(fitting), force)
 
     def _placed(self, graph: StoredGraph) -> StoredGraph:
-        if not is_sharded(self.job, Sizes.of_graph(graph), self.executor.machine_memories):
+        if self.job.text or not is_sharded(self.job, Sizes.of_graph(graph), self.executor.machine_memories):
             return graph
         self.reporter.say(f"The graph is sharded among {self.executor.hosts.count} Ray actors.")
         return ShardedGraph(graph.segment, self.job, self.executor.hosts)
 
-    def ingest(self) -> StoredGraph:
+    def _ingested(self) -> StoredGraph:
+        if self.job.text:
+            return ingest_examples(self.job, self.output, self.reporter, run_job)
         segment = graph_segment(self.job, self.output)
         if segment.complete:
             self.reporter.say("Skipping ingest: the tables have not changed.")
@@ -132,8 +139,11 @@ class Run:
                 with using_threads(min(thread_count(), max(1, budget() // BYTES_A_THREAD))):
                     ingest(self.job, segment, self.executor.hosts if in_files else Hosts(), self.reporter)
                 stage.count, stage.unit = StoredGraph(segment, self.job).num_edges, "edges"
-        graph = StoredGraph(segment, self.job)
-        versions.note_ingested(self.output, {"graph": segment.name, "job": self.described_job})
+        return StoredGraph(segment, self.job)
+
+    def ingest(self) -> StoredGraph:
+        graph = self._ingested()
+        versions.note_ingested(self.output, {"graph": graph.segment.name, "job": self.described_job})
         counts = [f"{about['count']:,} {name} nodes" for name, about in graph.node_types.items()]
         counts += [f"{about['count']:,} {name} edges" for name, about in graph.relations.items()]
         self.reporter.say(f"Graph: {', '.join(counts)}.")
@@ -158,7 +168,9 @@ class Run:
             self.reporter.say(
                 f"An id table for {name} would not fit in memory, so it learns from features and neighbours."
             )
-        learned = self.job.model_dump(mode="json", exclude=_NOT_LEARNED)
+        learned = self.job.model_dump(
+            mode="json", exclude=_NOT_LEARNED | {"text": _TEXT_PATHS if self.job.text else True}
+        )
         code = [checksum(Path(inspect.getfile(load_class(name, {}, "model")))) for name in self.job.own_classes]
         name = self.settings = fingerprint(
             FORMAT, graph.segment.content_id, learned, id_types, graph.fractions, self.stamps["valid"], code
@@ -203,6 +215,8 @@ class Run:
         if not self.output.remote:
             size = least_disk_to_train(self.job, Sizes.of_graph(fitting.graph), fitting.id_types)
             require_space(self.output.path(), size, "Training")
+        if self.job.text:
+            prepare_examples(fitting, self.executor)
         with self.reporter.stage("train") as stage:
             self.executor.train(fitting)
             records = [it.manifest["record"] for it in {fitting.first, fitting.final}]

@@ -236,12 +236,18 @@ def predict(
     edges: Edges = None,
     features: Annotated[list[str] | None, Option(metavar="TYPE=FILE", help="New graphs' own features.")] = None,
     k: Annotated[int | None, Option("-k", metavar="N", help="Results for each row, where the task ranks.")] = None,
+    subgraph: Annotated[bool, Option("--subgraph", help="For `entail`: add the concepts and facts used.")] = False,
     as_json: Json = False,
     to: ToFile = None,
 ) -> None:
     """Predict with a model of any task other than `recommend` and `embed`."""
     table = load(out).predict(
-        file, edges=named_files(edges, "--edges"), features=named_files(features, "--features"), k=k, to=to
+        file,
+        edges=named_files(edges, "--edges"),
+        features=named_files(features, "--features"),
+        k=k,
+        subgraph=subgraph or None,
+        to=to,
     )
     print(f"Wrote {to}.", file=sys.stderr) if to else _show([table], as_json, None)
 

@@ -45,5 +45,6 @@ def submit_job(job: Job, flags: list[str], address: str, detach: bool = False) -
     tables = {f"nodes.{name}.path": nodes.path for name, nodes in job.nodes.items()}
     tables |= {f"edges.{name}.path": edges.path for name, edges in job.edges.items()}
     tables |= {f"split.{part}": it for part in ("valid", "test") if isinstance(it := getattr(job.holdout, part), str)}
+    tables |= {f"text.{key}": it for key in ("path", "syntax", "knowledge") if (it := getattr(job.text, key, None))}
     paths = Paths(("output", job.output), tables)
     return submit_command(["run", "job.yaml", *flags], paths, address, job=job, runs_model=True, detach=detach)

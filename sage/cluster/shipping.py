@@ -50,7 +50,7 @@ def requirements(job: Job | None, paths: Iterable[str]) -> list[str]:
         ) from None
     extras = {"s3"} if any(path.startswith(("s3://", "s3a://")) for path in paths) else set()
     tables: list[Nodes | Edges] = [*job.nodes.values(), *job.edges.values()] if job else []
-    if any(feature.encoder for table in tables for feature in table.features.values()):
+    if (job and job.text) or any(feature.encoder for table in tables for feature in table.features.values()):
         extras.add("text")
     # Only a user's own layers call DGL, and a cluster should not fetch it for nothing.
     with_dgl = any(b"dgl" in path.read_bytes() for name, path in own_code(job).items() if name.endswith(".py"))

@@ -1,7 +1,8 @@
 """Mistakes of the user's. The command line prints these without a traceback and exits 2."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class SageError(Exception):
@@ -42,6 +43,15 @@ class LostProcess(TrainingError):
 
 class MissingLibrary(SageError):
     """An optional library is not installed."""
+
+
+@contextmanager
+def needing(extra: str, who: str) -> Iterator[None]:
+    """Around the import of a library that only an extra installs."""
+    try:
+        yield
+    except ImportError as error:
+        raise MissingLibrary(f"{who} needs {error.name}. Install the extra sage-graph[{extra}].") from None
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

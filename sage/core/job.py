@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -19,10 +19,11 @@ from pydantic import (
     model_validator,
 )
 
-from sage.core.errors import suggest
+from sage.core.errors import JobError, suggest
 
 IN_MEMORY = "<table>"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+TextTask = Literal["entail", "label-roles", "tag", "extract-relations", "translate"]
 
 
 def as_source(value: Any) -> Any:
@@ -190,7 +191,9 @@ class ModelOptions(Section):
     bases: PositiveInt | None = Field(
         default=None, description="For `rgcn`: how many bases (default: 30) or blocks (default: blocks of 4 by 4)."
     )
-    edge_dropout: Fraction | None = Field(default=None, description="For `rgcn`: share of edges dropped in training.")
+    edge_dropout: Fraction | None = Field(
+        default=None, description="For `rgcn` and text: share of edges dropped in training."
+    )
     options: dict[str, Any] = Field(default={}, description="The model's own settings.")
 
 
@@ -262,16 +265,56 @@ class GraphOptions(Section):
     )
 
 
+class Text(Section):
+    path: Source = Field(description="The training examples: CoNLL-U, IOB2 for `tag`, or a table for `entail`.")
+    label: str | None = Field(default=None, description="The column, comment or attribute with the answers.")
+    skip: str | None = Field(
+        default=None, description="Leave out sentences with this comment, or pairs with this label."
+    )
+    max_length: PositiveInt = Field(default=256, description="A sentence with more words is an error.")
+    features: list[Literal["form", "lemma", "upos", "xpos", "feats", "shape", "suffix"]] = Field(
+        default=["form", "lemma", "upos", "xpos", "shape", "suffix"],
+        description="What is learned of each word. `feats` may be added.",
+    )
+    encoder: str | None = Field(default=None, description="A BERT-family model or its folder. It is not trained.")
+    encoder_layers: NonNegativeInt | None = Field(
+        default=None, description="Its layers to use; 0 takes its input embeddings. Default: all."
+    )
+    layers: PositiveInt = Field(default=2, description="Graph layers.")
+    sequence_layers: PositiveInt = Field(default=2, description="Layers of `bilstm` or `cnn`.")
+    graphs: list[Name] = Field(
+        default=["dependencies"],
+        description="Over each sentence: `dependencies`, `enhanced`, `roles` or an attribute in MISC. `[]` for none.",
+    )
+    syntax: Source | None = Field(default=None, description="CoNLL-U with the parses of IOB2 sentences, by `sent_id`.")
+    unparsed: Literal["error", "keep"] = Field(
+        default="error", description="A sentence that `syntax` lacks is an `error`, or `keep` reads it with no graph."
+    )
+    negative: str = Field(default="no_relation", description="For `extract-relations`: the label that F1 leaves out.")
+    vocabulary: PositiveInt = Field(default=30_000, description="For `translate`: the most target words.")
+    beam: PositiveInt = Field(default=5, description="For `translate`: the width of the search.")
+    premise: str = Field(default="premise", description="For `entail`: the column of premises.")
+    hypothesis: str = Field(default="hypothesis", description="For `entail`: the column of hypotheses.")
+    knowledge: str | None = Field(default=None, description="For `entail`: an output of `complete`, or its job file.")
+    threshold: Annotated[float, Field(ge=0, le=1)] = Field(
+        default=0.2, description="For `entail`: θ. A neighbour stays if its share of the highest PageRank is above it."
+    )
+    stop_words: list[str] | None = Field(
+        default=None, description="For `entail`: words that are never linked. Default: 24 English ones."
+    )
+
+
 class Job(Section):
     """Everything that `sage run` needs."""
 
-    task: Literal["recommend", "embed", "classify-nodes", "classify-graphs"] = Field(
+    task: Literal["recommend", "embed", "classify-nodes", "classify-graphs", TextTask] = Field(
         default="recommend", description="What to learn: see [Choosing a model](choosing.md)."
     )
     output: Annotated[str, BeforeValidator(as_source)] | None = Field(default=None, description="A folder or URL.")
     seed: int = Field(default=0, description="The same data, job and seed give the same result.")
     nodes: dict[Name, Nodes] = {}
-    edges: dict[Name, Edges] = Field(min_length=1)
+    edges: dict[Name, Edges] = {}
+    text: Text | None = Field(default=None, description="What a task on text reads, in place of nodes and edges.")
     predict: str | None = Field(default=None, description="The relation to predict. Default: the first.")
     exclude_seen: bool = Field(default=True, description="Never recommend what a user already has.")
     split: Split | None = None
@@ -293,7 +336,7 @@ class Job(Section):
 
     @property
     def predicts_links(self) -> bool:
-        return not self.classifies
+        return not (self.classifies or self.text)
 
     @property
     def folds(self) -> int:
@@ -317,6 +360,8 @@ class Job(Section):
     @property
     def candidate_type(self) -> str:
         """The type that is recommended, or classified."""
+        if self.text:
+            raise JobError(f"The task {self.task} has no nodes with ids or vectors. Use `sage run` and `sage predict`.")
         if self.predicts_links:
             return self.edges[self.predicted].target.type
         return next(name for name, nodes in self.nodes.items() if nodes.label)
@@ -340,7 +385,7 @@ class Job(Section):
     def holdout(self) -> Split:
         """The split with its defaults filled in."""
         split = self.split or Split()
-        labelled = not self.predicts_links and self.nodes[self.candidate_type].split
+        labelled = self.classifies and self.nodes[self.candidate_type].split
         if labelled or split.folds:
             return Split(by="random", valid=0, test=0)
         timed = self.predicts_links and self.edges[self.predicted].time
@@ -360,8 +405,33 @@ class Job(Section):
         for name in self.memberships:  # a graph sends its nodes no messages
             self.edges[name] = self.edges[name].model_copy(update={"directed": True})
 
+    def _check_text(self) -> None:
+        if self.task not in get_args(TextTask):
+            raise ValueError(f"text: the task {self.task} reads edges. {suggest(self.task, get_args(TextTask))}")
+        if self.text is None:
+            raise ValueError(f"the task {self.task} needs its examples. Add `text: {{path: FILE}}`")
+        if self.edges or self.nodes or self.folds or self.holdout.by == "time" or self.graph.placement == "sharded":
+            raise ValueError(
+                f"the task {self.task} takes no nodes, edges, folds, split by time or sharded graph. Remove them"
+            )
+        if sum(part for part in (self.holdout.valid, self.holdout.test) if isinstance(part, float)) >= 1:
+            raise ValueError("split: valid and test leave nothing to train on; lower them")
+        if self.task == "label-roles" and "roles" in self.text.graphs:
+            raise ValueError("text.graphs: remove `roles`, which is what label-roles predicts")
+        if self.train.warm_start:
+            raise ValueError(f"train.warm_start: the task {self.task} always starts afresh. Remove it")
+        if self.text.knowledge and self.task != "entail":
+            raise ValueError("text.knowledge is for the task entail. Remove it")
+        if not (self.text.features or self.text.encoder or self.model.name == "bert"):
+            raise ValueError("text: the model would have no input. Name features or an encoder")
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.text or self.task in get_args(TextTask):
+            self._check_text()
+            return self
+        if not self.edges:
+            raise ValueError("edges: this key is required. Add it")
         if self.predicted not in self.edges:
             raise ValueError(f"predict: no relation {self.predicted!r}. {suggest(self.predicted, self.edges)}")
         linked = list({end.type: 0 for edges in self.edges.values() for end in (edges.source, edges.target)})

@@ -24,7 +24,7 @@ def _drift(published: Published, report: dict[str, Any]) -> dict[str, Any]:
 
 def described(published: Published, report: dict[str, Any]) -> dict[str, Any]:
     output, live, measured = published.output, published.version, report["evaluation"]
-    name, every = f"similar/{published.job.candidate_type}", versions.all_versions(output)
+    name, every = "" if published.job.text else f"similar/{published.job.candidate_type}", versions.all_versions(output)
     stored = {
         it: Segment(output, it).complete for it in {it for version in every for it in versions.segments_of(version)}
     }

@@ -18,6 +18,7 @@ from sage.core.spread import Piece, Spread, lend
 from sage.inference.states import ByRow, Chunk, Rows, States, patched
 from sage.query.results import Catalogue
 from sage.store import versions
+from sage.store.corpus import Corpus
 from sage.store.deltas import Delta, tables_named
 from sage.store.graph import StoredGraph, has_features
 from sage.store.live import LiveGraph
@@ -35,7 +36,7 @@ def open_graph(output: Folder, version: Version) -> StoredGraph:
         job = Job.model_validate(version["job"])
     except ValueError:
         raise StoreError(f"{output} was made with job settings that this Sage lacks. Upgrade Sage.") from None
-    return StoredGraph(Segment(output, version["graph"]), job)
+    return (Corpus if job.text else StoredGraph)(Segment(output, version["graph"]), job)
 
 
 def live_version(output: Folder) -> Version:

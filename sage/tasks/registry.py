@@ -17,6 +17,11 @@ TASKS = {
     "recommend": "sage.tasks.links:LinkTask",
     "embed": "sage.tasks.links:LinkTask",
     "classify-nodes": "sage.tasks.classify:ClassifyNodes",
+    "entail": "sage.tasks.text.entail:Entail",
+    "label-roles": "sage.tasks.text.roles:LabelRoles",
+    "tag": "sage.tasks.text.tags:Tag",
+    "extract-relations": "sage.tasks.text.relations:ExtractRelations",
+    "translate": "sage.tasks.text.translate:Translate",
     "classify-graphs": "sage.tasks.whole_graphs:ClassifyGraphs",
 }
 # Models that are not trained as their task's others are.
@@ -40,13 +45,16 @@ def _with_defaults(job: Job, *sources: dict[str, Any]) -> Job:
 
 
 def task_class(job: Job) -> type[Task]:
-    own = (name for model, name in _BY_MODEL.items() if issubclass(encoder_class(job), model))
+    own = (name for model, name in _BY_MODEL.items() if not job.text and issubclass(encoder_class(job), model))
     found: type[Task] = load_class(next(own, job.task), TASKS, "task")
     return found
 
 
 def completed(job: Job) -> Job:
     """The job with every default filled in, and its classes known to load."""
+    if job.text:
+        kind: Any = task_class(job)
+        return _with_defaults(kind.with_model(job), kind.defaults, _COMMON)
     encoder = encoder_class(job)
     job = _with_defaults(job, encoder.defaults.get(job.task, {}), encoder.defaults.get("*", {}))
     job = _with_defaults(job, _BY_LOSS.get(job.train.loss, {}), task_class(job).defaults, _COMMON)

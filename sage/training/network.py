@@ -40,7 +40,7 @@ class Sampled:
 
 
 def input_width(job: Job) -> int:
-    width = encoder_class(job).input_width(job)
+    width = job.model.hidden if job.text else encoder_class(job).input_width(job)
     assert width
     return width
 
@@ -73,6 +73,8 @@ def _check_size(graph: StoredGraph) -> None:
 def choose_id_types(graph: StoredGraph) -> tuple[list[str], list[str]]:
     """The node types that get an id table, and those that `auto` leaves out for lack of memory."""
     job, types, dropped = graph.job, graph.node_types, list[str]()
+    if job.text:
+        return [], []
     chosen = wanted_id_types(job, [name for name in types if has_features(types[name])])
     _check_size(graph)
     if job.task == "classify-graphs" or encoder_class(job).reads_inputs != "sum":

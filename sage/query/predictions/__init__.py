@@ -16,6 +16,8 @@ from sage.query.published import Published
 PREDICTORS = {
     "classify-nodes": "sage.query.predictions.nodes",
     "classify-graphs": "sage.query.predictions.graphs",
+    "entail": "sage.query.predictions.pairs",
+    **dict.fromkeys(("label-roles", "tag", "extract-relations", "translate"), "sage.query.predictions.sentences"),
 }
 
 

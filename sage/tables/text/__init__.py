@@ -1,0 +1,1 @@
+"""Sentences and pairs of them, from users' files."""
