@@ -38,7 +38,7 @@ _NOT_LEARNED: dict[str, Any] = {
     **dict.fromkeys(("output", "index", "graph"), True),
     **{tables: {"__all__": {"path"}} for tables in ("nodes", "edges")},
     "train": {"workers", "threads", "checkpoint_every", "device", "warm_start"},
-    "split": {"valid", "test"},
+    "split": {"valid", "test", "context"},
 }
 _TEXT_PATHS = {"path", "syntax", "knowledge"}
 _MOST_RESTARTS_IN_A_ROW = 3
@@ -47,12 +47,13 @@ _MOST_RESTARTS_IN_A_ROW = 3
 def _holdout_stamp(job: Job, part: str) -> Any:
     """A fraction, or the state of a file."""
     given = getattr(job.holdout, part)
-    if isinstance(given, float):
+    if isinstance(given, float | None):
         return given
     if job.text:
         return Reader(job).stamp(given)
     source, edges = Source(given), job.edges[job.predicted]
-    next(source.read([edges.source.column, edges.target.column]))  # a mistake shows before training, not after
+    columns = [edges.source.column, edges.target.column, *([str(edges.relation)] if job.task == "complete" else [])]
+    next(source.read(columns))  # a mistake shows before training, not after
     return source.stamp()
 
 
@@ -70,7 +71,7 @@ class Run:
         self.job, self.executor = job, Executor(reporter)
         self.live, self.erased = versions.live_version(self.output), Erased(self.output).stamp
         self.origin = self.live and versions.read_version(self.output, self.live["origin"])
-        self.stamps = {part: _holdout_stamp(job, part) for part in ("valid", "test")}
+        self.stamps = {part: _holdout_stamp(job, part) for part in ("valid", "test", "context")}
         self.settings = ""  # a hash of all that the weights depend on, but where they start
         self.described_job = json.loads(redact(self.job.model_dump_json(indent=1)))
 
@@ -229,7 +230,12 @@ class Run:
         from sage.inference.serving import covisit_edges
         from sage.tasks.finishing import finish
 
-        settings = (self.job.index, self.stamps["test"], covisit_edges(self.job))
+        settings = (
+            self.job.index,
+            self.stamps["test"],
+            covisit_edges(self.job),
+            *filter(None, [self.stamps["context"]]),
+        )
         model = Segment(self.output, f"models/{fingerprint(fitting.final.name, *settings)}")
         if not model.complete:
             self.executor.lead(partial(finish, fitting, model))

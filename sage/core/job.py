@@ -157,6 +157,9 @@ class Split(Section):
     )
     test: Holdout = Field(default=None, description="A fraction or a path. Default: 0.1, or 0 if `valid` is a path.")
     folds: int | None = Field(default=None, ge=2, description="To classify: cross-validate, then train on everything.")
+    context: Source | None = Field(
+        default=None, description="For `complete`: triples that are not trained on, but known when `test` is measured."
+    )
 
 
 class Walks(Section):
@@ -193,6 +196,14 @@ class ModelOptions(Section):
     )
     edge_dropout: Fraction | None = Field(
         default=None, description="For `rgcn` and text: share of edges dropped in training."
+    )
+    decoder: Literal["rescal", "distmult", "cp", "transe", "hole", "complex"] | None = Field(
+        default=None,
+        description="For `complete`, on an encoder: `rescal`, `distmult`, `cp`, `transe`, `hole` or `complex`.",
+    )
+    hops: PositiveInt | None = Field(default=None, description="For `nbfnet`: the length of the longest path.")
+    reach: PositiveInt | None = Field(
+        default=None, description="For `nbfnet`: the most entities that a hop adds to a question's subgraph."
     )
     options: dict[str, Any] = Field(default={}, description="The model's own settings.")
 
@@ -243,6 +254,13 @@ class Train(Section):
         default=(2000, 5000), description="The personalised PageRank ranks that hard negatives come from."
     )
     warm_start: bool = Field(default=False, description="Start from the weights of the live model, if there is one.")
+    autoencoder: Literal["denoising", "variational"] | None = Field(
+        default=None, description="For `complete`: `denoising`, or `variational` to draw entities from Gaussians."
+    )
+    penalty: NonNegativeFloat | None = Field(default=None, description="For `complete`: the weight of the N3 penalty.")
+    relation_loss: NonNegativeFloat | None = Field(
+        default=None, description="For `complete`: the weight of telling a fact's relation from its ends."
+    )
     checkpoint_every: PositiveInt | None = Field(default=None, description="In steps. Default: once a minute.")
 
 
@@ -307,7 +325,7 @@ class Text(Section):
 class Job(Section):
     """Everything that `sage run` needs."""
 
-    task: Literal["recommend", "embed", "classify-nodes", "classify-graphs", TextTask] = Field(
+    task: Literal["recommend", "embed", "classify-nodes", "classify-graphs", "complete", TextTask] = Field(
         default="recommend", description="What to learn: see [Choosing a model](choosing.md)."
     )
     output: Annotated[str, BeforeValidator(as_source)] | None = Field(default=None, description="A folder or URL.")
@@ -392,7 +410,7 @@ class Job(Section):
         test = split.test if split.test is not None else 0.1 if isinstance(split.valid, float | None) else 0.0
         carved = 0.0 if self.train.steps else 0.05 if isinstance(test, float) and test else 0.1
         valid = carved if split.valid is None else split.valid
-        return Split(by=split.by or ("time" if timed else "random"), valid=valid, test=test)
+        return Split(by=split.by or ("time" if timed else "random"), valid=valid, test=test, context=split.context)
 
     def _check_memberships(self) -> None:
         graphs = self.candidate_type
@@ -460,6 +478,8 @@ class Job(Section):
             raise ValueError("split.folds is for classifying, and takes the place of valid and test; remove one")
         if self.task == "classify-graphs":
             self._check_memberships()
+        if self.holdout.context is not None and (self.task != "complete" or isinstance(self.holdout.test, float)):
+            raise ValueError("split.context needs task complete, and a file as split.test")
         parts = [self.holdout.valid, self.holdout.test]
         if sum(part for part in parts if isinstance(part, float)) >= 1:
             raise ValueError("split: valid and test leave nothing to train on; lower them")

@@ -57,7 +57,7 @@ def _copy(value: Any) -> Any:
 def path_slots(settings: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
     """Each (section, key) that holds a path."""
     slots: list[tuple[Any, str]] = [(settings, "output")]
-    slots += [(settings.get("split"), part) for part in ("valid", "test")]
+    slots += [(settings.get("split"), part) for part in ("valid", "test", "context")]
     slots += [(settings.get("text"), key) for key in ("path", "syntax", "knowledge")]
     for group in (settings.get("nodes"), settings.get("edges")):
         slots += [(table, "path") for table in group.values()] if isinstance(group, dict) else []

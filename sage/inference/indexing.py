@@ -73,7 +73,9 @@ def _typical_queries(graph: StoredGraph, model: Segment) -> dict[str, np.ndarray
     """For each space that gets an index."""
     job, found = graph.job, {}
     asked_by = {f"similar/{job.candidate_type}": f"similar/{job.candidate_type}"}
-    if job.predicts_links:
+    if job.task == "complete":  # a query is made from an entity and a relation, so the export lists some
+        found = {name: model.array(f"typical/{name}") for name in model.described("asked")}
+    elif job.predicts_links:
         asked_by[f"candidate/{job.candidate_type}"] = f"query/{job.query_type}"
     for name, asker in asked_by.items():
         queries, random = model.array(f"states/{asker}"), np.random.default_rng(derive(job.seed, "index"))

@@ -151,6 +151,8 @@ class Layers:
         if depth + 1 < len(self.fanouts) or isinstance(network, PoolingNetwork):
             return {f"layer-{depth + 1}": outputs}
         job, own = self.graph.job, chunk.node_type
+        if (spaces := network.spaces(own, outputs)) is not None:
+            return spaces
         if not job.predicts_links:  # the last hidden layer says more about a node than its class scores do
             hidden = states.own(name, chunk) if depth else outputs
             return {f"similar/{own}": unit(hidden), f"logits/{own}": outputs}

@@ -71,6 +71,8 @@ class Encoder(nn.Module):
     reads_degrees = False
     # If above 0, edge features come as `block.features`, this wide, in place of gating `block.weights`.
     edge_width = 0
+    # Whether it needs ids or features.
+    needs_inputs = True
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()

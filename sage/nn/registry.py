@@ -1,5 +1,6 @@
 """The models that a job can name."""
 
+from sage.core.decoders import DECODERS
 from sage.core.errors import JobError
 from sage.core.job import Job
 from sage.core.plugins import load_class
@@ -20,13 +21,17 @@ MODELS = {
     "node2vec": "sage.nn.lookup:Node2Vec",
     **{name: f"sage.nn.lookup:{name.title()}" for name in ("pca", "mds", "isomap", "lle", "laplacian")},
     "rgcn": "sage.nn.rgcn:Rgcn",
+    **dict.fromkeys(DECODERS, "sage.nn.decoders:Lookup"),
+    "nbfnet": "sage.nn.paths:Profiles",
 }
 # What `sage` stands for in the tasks that it is not made for.
-_BEST = {"classify-nodes": "graphsage", "classify-graphs": "gin"}
+_BEST = {"classify-nodes": "graphsage", "classify-graphs": "gin", "complete": "complex"}
 
 
 def encoder_class(job: Job) -> type[Encoder]:
     name = _BEST.get(job.task, "sage") if job.model.name == "sage" else job.model.name
+    if job.model.name == "sage" and job.task == "complete" and job.holdout.context is not None:
+        name = "nbfnet"
     found = load_class(name, MODELS, "model.name")
     if not (isinstance(found, type) and issubclass(found, Encoder)):
         raise JobError(f"model.name: {name} must subclass sage.Encoder and define layer(depth, h, block).")

@@ -83,6 +83,10 @@ class Rgcn(Encoder):
 
     defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
         "*": {"model": {"weights": "basis"}},
+        "complete": {
+            "model": {"weights": "block", "edge_dropout": 0.2, "dropout": 0.0},
+            "train": {"learning_rate": 0.003, "table_learning_rate": 1.0},
+        },
     }
     fused = True
     # A sum over relations grows with the sample, so export must sample as training did.

@@ -301,6 +301,10 @@ class StoredGraph:
         """For each query node, what it has in the predicted relation."""
         return self._select(split, self.predicted_codes(at_source=True))
 
+    def facts(self, split: str = "all") -> Adjacency:
+        """Each edge of the predicted relation once, at its source."""
+        return self._select(split, list(self.codes[self.job.predicted][1::2]))
+
     def sources(self, split: str = "all") -> Adjacency:
         """For each candidate, who has it in the predicted relation."""
         return self._select(split, self.predicted_codes(at_source=False))

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from sage.core.adjacency import Adjacency
+from sage.core.job import Job
 from sage.core.progress import Reporter
 from sage.core.seeds import derive
 from sage.store.graph import StoredGraph
@@ -36,6 +37,11 @@ class Task(ABC):
     @cached_property
     def feed(self) -> Feed:
         return Feed(self.graph, self.adjacency, self.network)
+
+    @classmethod
+    def settled(cls, job: Job) -> Job:
+        """The job checked for this task, and with the settings that follow from others. Defaults come after."""
+        return job
 
     @classmethod
     def network_for(cls, graph: StoredGraph, id_types: list[str], outputs: int) -> Network:

@@ -17,6 +17,7 @@ TASKS = {
     "recommend": "sage.tasks.links:LinkTask",
     "embed": "sage.tasks.links:LinkTask",
     "classify-nodes": "sage.tasks.classify:ClassifyNodes",
+    "complete": "sage.tasks.complete:Complete",
     "entail": "sage.tasks.text.entail:Entail",
     "label-roles": "sage.tasks.text.roles:LabelRoles",
     "tag": "sage.tasks.text.tags:Tag",
@@ -55,6 +56,7 @@ def completed(job: Job) -> Job:
     if job.text:
         kind: Any = task_class(job)
         return _with_defaults(kind.with_model(job), kind.defaults, _COMMON)
+    job = task_class(job).settled(job)
     encoder = encoder_class(job)
     job = _with_defaults(job, encoder.defaults.get(job.task, {}), encoder.defaults.get("*", {}))
     job = _with_defaults(job, _BY_LOSS.get(job.train.loss, {}), task_class(job).defaults, _COMMON)

@@ -54,7 +54,7 @@ def wanted_id_types(job: Job, described: list[str]) -> list[str]:
     if job.task == "classify-graphs":  # no node of a new graph has been seen
         return []
     chosen = job.node_types if job.model.ids else []
-    if job.predicts_links and job.query_type != job.candidate_type:
+    if job.predicts_links and job.query_type != job.candidate_type and job.task != "complete":
         return [name for name in chosen if name != job.query_type]  # from history, so that new ones are as good as old
     return [name for name in chosen if job.predicts_links or job.model.ids is True or name not in described]
 
@@ -84,7 +84,7 @@ def choose_id_types(graph: StoredGraph) -> tuple[list[str], list[str]]:
     while job.model.ids == "auto" and sum(size[name] for name in chosen) > room:
         dropped.append(max(chosen, key=lambda name: (has_features(types[name]), size[name])))
         chosen.remove(dropped[-1])
-    if not chosen and not any(map(has_features, types.values())):
+    if not chosen and encoder_class(job).needs_inputs and not any(map(has_features, types.values())):
         cause = f"id tables for {', '.join(dropped)} do not fit in memory" if dropped else "`model.ids` is off"
         raise JobError(
             f"The model would have no input: {cause}, and no node has features. "
@@ -102,6 +102,7 @@ class Network(nn.Module):
         self.described = [name for name, about in types.items() if has_features(about) and kind.reads_inputs != "ids"]
         # One type with only dense features needs no input layer: the first layer reads the mapped table.
         self.raw = len(types) == 1 and not id_types and not only["token_count"] and kind is not HistoryEncoder
+        self.raw &= job.task != "complete"
         width, apart = only["dense_width"] if self.raw else input_width(job), kind.reads_inputs == "apart"
         assert job.model.hidden and job.model.fanouts and job.model.aggregator
         shape = Shape(
@@ -123,6 +124,10 @@ class Network(nn.Module):
             self.gates = Inputs(self.encoder.edge_width or 1, dense, self.tables)
         self.device = torch.device("cpu")
         self.features: Tensor | None = None
+
+    def spaces(self, node_type: str, outputs: np.ndarray) -> dict[str, np.ndarray] | None:
+        """What to export of the last layer's outputs, by state; None for the usual spaces."""
+        return None
 
     def make_tables(self, graph: StoredGraph) -> None:
         seed, length = derive(graph.job.seed, "tables"), self.encoder.initial_length

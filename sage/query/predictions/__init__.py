@@ -18,6 +18,7 @@ PREDICTORS = {
     "classify-graphs": "sage.query.predictions.graphs",
     "entail": "sage.query.predictions.pairs",
     **dict.fromkeys(("label-roles", "tag", "extract-relations", "translate"), "sage.query.predictions.sentences"),
+    "complete": "sage.query.predictions.facts",
 }
 
 
