@@ -93,9 +93,8 @@ class Paths(nn.Module):
     out[v] = MLP(h[v], q, x[v])                         x[v] is the entity's own vector
     """
 
-    def __init__(self, width: int, dim: int, codes: int, hops: int, dropout: float) -> None:
+    def __init__(self, width: int, dim: int, codes: int, hops: int) -> None:
         super().__init__()
-        self.dropout = dropout
         self.questions = nn.Parameter(torch.randn(codes, width))
         self.edges = nn.ModuleList(nn.Linear(width, codes * width) for _ in range(hops))
         self.updates = nn.ModuleList(nn.Linear(2 * width, width) for _ in range(hops))

@@ -78,7 +78,7 @@ class Model:
         """
         from sage.query import recommending
 
-        if not self.job.predicts_links:
+        if not self.job.predicts_links or self.job.task == "complete":
             raise QueryError(f"This model's task is {self.job.task}, so it recommends nothing. Use predict or similar.")
         if (ids is not None) + (histories is not None) + all != 1:
             raise QueryError("Say whom to recommend for, in one way: known ids, histories, or all.")

@@ -49,7 +49,7 @@ class FactNetwork(Network):
             self.posterior = Posterior(outputs) if self.options.autoencoder == "variational" else None
             self.paths = None
             if isinstance(self.encoder, Profiles):
-                self.paths = Paths(model.hidden or 0, outputs, graph.num_codes, model.hops or 0, model.dropout or 0.0)
+                self.paths = Paths(model.hidden or 0, outputs, graph.num_codes, model.hops or 0)
 
     def spaces(self, node_type: str, outputs: np.ndarray) -> dict[str, np.ndarray]:
         candidates = self.relations.decoder.candidates(torch.from_numpy(outputs)).numpy()
