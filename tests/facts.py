@@ -37,7 +37,9 @@ def right_group(model, entities=24):
     """Asks for tails and for heads. Returns the answers, and the share in the planted group: by chance, one in six."""
     askers, kinds = np.arange(entities), np.arange(entities) % len(SHIFTS)
     for_tail = askers < entities // 2
-    questions = triples(pa.array(askers, mask=~for_tail), np.array(list(SHIFTS))[kinds], pa.array(askers, mask=for_tail))
+    questions = triples(
+        pa.array(askers, mask=~for_tail), np.array(list(SHIFTS))[kinds], pa.array(askers, mask=for_tail)
+    )
     answers = model.predict(questions, k=3)
     wanted = (askers + np.where(for_tail, kinds, -kinds)) % GROUPS
     assert len(answers) == 3 * entities

@@ -59,7 +59,12 @@ def test_decoder_is_its_formula(name):
 def test_losses_match_torch():
     torch.manual_seed(0)
     queries, table = torch.randn(700, 6, requires_grad=True), torch.randn(150, 6, requires_grad=True)
-    answers, codes, bias, weights = torch.randint(150, (700,)), torch.randint(4, (700,)), torch.rand(150), torch.rand(700)
+    answers, codes, bias, weights = (
+        torch.randint(150, (700,)),
+        torch.randint(4, (700,)),
+        torch.rand(150),
+        torch.rand(700),
+    )
     scores = queries @ table.T + bias * (1 - functional.one_hot(answers, 150))
     expected = functional.cross_entropy(scores, answers, reduction="none") @ weights
     assert_same_with_gradients(cross_entropy(queries, table, answers, bias, weights), expected, [queries, table])
@@ -107,7 +112,9 @@ def test_reported_ranks_are_those_of_the_exported_vectors(model, facts, tmp_path
     known, ranks = {it for pair in both for it in pair}, []
     for asker, code, answer in (it for pair in both[:40] for it in pair):
         scores = [formula("complex", vectors[asker], weights[code], it) for it in vectors]
-        ranks.append(1 + sum(it > scores[answer] and (asker, code, rival) not in known for rival, it in enumerate(scores)))
+        ranks.append(
+            1 + sum(it > scores[answer] and (asker, code, rival) not in known for rival, it in enumerate(scores))
+        )
     measured = model.report["evaluation"]
     figures = measured["slices"]["all"]["methods"]
     assert (model.report["model"], measured["unknown"]) == ("complex", 2)
@@ -128,7 +135,8 @@ def test_predictions_are_new_facts_and_need_no_torch(model, facts, tmp_path):
     assert model.predict(questions, k=5)["id"] == model.predict(questions, k=5, exact=True)["id"]
     assert not len(model.predict(questions[:0]))
     pyarrow.csv.write_csv(questions, tmp_path / "asked.csv")
-    code = "import sys, sage; print(sage.load(sys.argv[1]).predict(sys.argv[2], k=1)['id'].to_pylist(), 'torch' in sys.modules)"
+    code = "import sys, sage; found = sage.load(sys.argv[1]).predict(sys.argv[2], k=1)\n"
+    code += "print(found['id'].to_pylist(), 'torch' in sys.modules)"
     printed = subprocess.check_output([sys.executable, "-c", code, model.job.output, tmp_path / "asked.csv"], text=True)
     assert printed.strip() == f"{[it['id'] for it in found.to_pylist() if it['rank'] == 1]} False"
 
@@ -158,7 +166,7 @@ def test_what_cannot_work_says_what_can(model, facts, tmp_path):
         ({"split": {"context": facts}}, "a file as split.test"),
         ({"model": {"name": "cp", "dim": 7}}, "7 is odd"),
         ({"model": {"name": "cp", "decoder": "hole"}}, "a decoder itself"),
-        ({"task": "embed", "model": "hole"}, "task: complete"),
+        ({"task": "embed", "model": "hole"}, "complete"),
         ({"edges": {"facts": fact_job(facts)["edges"]["facts"] | {"relation": None}}}, "relation: COLUMN"),
     ]:
         with pytest.raises(JobError, match=message):
@@ -214,12 +222,17 @@ def test_a_step_cannot_see_its_own_facts(name, facts, tmp_path):
 
 def test_paths_match_dense_maths_and_keep_to_their_reach(tmp_path):
     task = task_of(fact_job(grouped_facts(np.random.default_rng(0), 60, 70), model="nbfnet"), tmp_path)
-    graph, askers, codes = FactGraph(task.graph, "all"), np.array([3, 3, 8]), torch.tensor([0, 5, 1])
+    graph, codes = FactGraph(task.graph, "all"), torch.tensor([0, 5, 1])
+    askers = graph.stored.degrees.argsort()[[-1, -1, -2]]
     every = Facts.listed(graph.stored, np.arange(graph.size))
-    hidden = every.take(every.askers == 3).take(slice(1)).both_ways()
+    hidden = every.take(every.askers == askers[0]).take(slice(1)).both_ways()
     sampler, every = FactSampler(graph, 99, 0, facts=hidden), every.take(~every.among(hidden))
     assert np.bincount(sampler.subgraphs(askers, 3, 2).questions).max() == 1 + 3 * 2
-    graphs, paths, entities = as_tensors(sampler.subgraphs(askers, 3, 99)), Paths(4, 5, 6, 3), torch.randn(graph.size, 5)
+    graphs, paths, entities = (
+        as_tensors(sampler.subgraphs(askers, 3, 99)),
+        Paths(4, 5, 6, 3),
+        torch.randn(graph.size, 5),
+    )
     asked, reached = paths.questions[codes], functional.one_hot(torch.from_numpy(askers), graph.size)[..., None].float()
     matrix = torch.zeros(graph.size, 6, graph.size).index_put(
         tuple(torch.from_numpy(it).long() for it in vars(every).values()), torch.ones(()), accumulate=True

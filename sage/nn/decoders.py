@@ -1,15 +1,14 @@
 """The learned side of a decoder, and the model that is a decoder alone."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from sage.core.blocks import Block
 from sage.core.decoders import DECODERS, Maths
 from sage.nn.answers import cross_entropy
-from sage.nn.encoder import Encoder
-from sage.nn.ops import own_rows, take
+from sage.nn.lookup import Lookup
+from sage.nn.ops import take
 from sage.nn.relational import relational_sum
 
 
@@ -93,12 +92,9 @@ class Posterior(nn.Module):
         return means + self.PRIOR * spread * torch.randn_like(means), divergence.sum(1)
 
 
-class Lookup(Encoder):
-    """No encoder: an entity's vector is its input, and the model's name is its decoder."""
+class DecoderAlone(Lookup):
+    """No encoder: an entity's vector is its id's row, plus its features', and the model's name is its decoder."""
 
-    defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {"complete": {"model": {"fanouts": [1]}}}
-    fused = True
-    inductive = False
-
-    def layer(self, depth: int, h: Tensor, block: Block) -> Tensor:
-        return own_rows(h, block)
+    tasks = ("complete",)
+    reads_inputs = "sum"
+    instead = "rgcn"

@@ -64,6 +64,7 @@ class Profiles(Encoder):
             },
         }
     }
+    tasks = ("complete",)
     fused = True
     needs_inputs = False
     samples_for_export = True

@@ -21,7 +21,7 @@ MODELS = {
     "node2vec": "sage.nn.lookup:Node2Vec",
     **{name: f"sage.nn.lookup:{name.title()}" for name in ("pca", "mds", "isomap", "lle", "laplacian")},
     "rgcn": "sage.nn.rgcn:Rgcn",
-    **dict.fromkeys(DECODERS, "sage.nn.decoders:Lookup"),
+    **dict.fromkeys(DECODERS, "sage.nn.decoders:DecoderAlone"),
     "nbfnet": "sage.nn.paths:Profiles",
 }
 # What `sage` stands for in the tasks that it is not made for.

@@ -8,7 +8,7 @@ import numpy as np
 from sage.core.errors import DataError
 from sage.core.ragged import distinct
 from sage.core.seeds import derive, uniform
-from sage.nn.decoders import Lookup
+from sage.nn.decoders import DecoderAlone
 from sage.sampling.hidden import Hidden
 from sage.sampling.subgraphs import FactSampler
 from sage.sampling.traverse import epoch_slice
@@ -65,7 +65,7 @@ class FactBatches:
             # The step's own entities are negatives too, so one with many facts is more often among them.
             nodes = distinct(np.concatenate([negatives, whole.askers, whole.answers]))
             bias = -np.log1p(-(1 - chance) * np.exp(-self._degrees(nodes) * len(whole) / self.count))
-            if isinstance(self.network.encoder, Lookup):
+            if isinstance(self.network.encoder, DecoderAlone):
                 source = self.feed.inputs(nodes, seed)  # type: ignore[assignment]
             else:
                 source = self.feed.sample(nodes, model.fanouts or [], seed, pairs)  # type: ignore[assignment]

@@ -4,7 +4,7 @@ from typing import Any
 
 from sage.core.errors import JobError
 from sage.core.job import Job
-from sage.nn.decoders import Lookup
+from sage.nn.decoders import DecoderAlone
 from sage.nn.paths import Profiles
 from sage.nn.registry import encoder_class
 
@@ -54,13 +54,13 @@ def settled(job: Job) -> Job:
     encoder = encoder_class(job)
     if job.model.name == "sage":
         job = _with_model(job, name="nbfnet" if encoder is Profiles else job.model.decoder or "complex")
-    if encoder is Lookup:
+    if encoder is DecoderAlone:
         if job.model.decoder not in (None, name := job.model.name):
             raise JobError(
                 f"model.decoder: {name} is a decoder itself. Remove the key, or name an encoder such as rgcn."
             )
         for section, values in _BY_DECODER.get(name, {}).items():
             job = job.model_copy(update={section: getattr(job, section).with_defaults(values)})
-        job = _with_model(job, decoder=name, hidden=job.model.dim or DEFAULTS["model"]["dim"], fanouts=[1])
+        job = _with_model(job, decoder=name)
     _check(job, encoder)
     return _with_model(job, ids=False) if encoder is Profiles else job
