@@ -12,10 +12,11 @@ def triples(heads, relations, tails):
     return pa.table({"head": heads, "relation": relations, "tail": tails})
 
 
-def grouped_facts(random, entities=120, count=1500):
+def grouped_facts(random, entities=120, count=1500, ring=True):
+    """In a `ring`, the first group follows the last."""
     heads, kinds = random.integers(entities, size=count), random.integers(len(SHIFTS), size=count)
     tails = random.integers(entities // GROUPS, size=count) * GROUPS + (heads + kinds) % GROUPS
-    return triples(heads, np.array(list(SHIFTS))[kinds], tails)
+    return triples(heads, np.array(list(SHIFTS))[kinds], tails).filter(ring | (heads % GROUPS + kinds < GROUPS))
 
 
 def family_facts(random, prefix, people=150):
@@ -35,8 +36,8 @@ def fact_job(facts, **changes):
 
 def right_group(model, entities=24):
     """Asks for tails and for heads. Returns the answers, and the share in the planted group: by chance, one in six."""
-    askers, kinds = np.arange(entities), np.arange(entities) % len(SHIFTS)
-    for_tail = askers < entities // 2
+    askers, kinds = np.arange(entities) // 2 * GROUPS + 2 + np.arange(entities) % 2, np.arange(entities) % len(SHIFTS)
+    for_tail = np.arange(entities) < entities // 2
     questions = triples(
         pa.array(askers, mask=~for_tail), np.array(list(SHIFTS))[kinds], pa.array(askers, mask=for_tail)
     )

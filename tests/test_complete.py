@@ -106,7 +106,7 @@ def model(facts, tmp_path_factory):
 def test_reported_ranks_are_those_of_the_exported_vectors(model, facts, tmp_path):
     model.export(tmp_path, "candidate")
     vectors = torch.from_numpy(vectors_of(pq.read_table(tmp_path / "thing").sort_by("id")))
-    weights, rows = torch.from_numpy(model._published.segment.array("relations")), facts.to_pylist()
+    weights, rows = torch.from_numpy(model.published.segment.array("relations")), facts.to_pylist()
     both = [(it["head"], 2 * ["fears", "feeds", "like"].index(it["relation"]) + 1, it["tail"]) for it in rows]
     both = [[(head, code, tail), (tail, code - 1, head)] for head, code, tail in both]
     known, ranks = {it for pair in both for it in pair}, []
@@ -174,12 +174,28 @@ def test_what_cannot_work_says_what_can(model, facts, tmp_path):
 
 
 def test_rgcn_places_a_new_entity_by_its_facts(facts, tmp_path):
-    settings = SMALL | {"model": {"name": "rgcn", "dim": 16, "hidden": 16}, "split": {"valid": 0, "test": 0}}
+    settings = SMALL | {
+        "model": {"name": "rgcn", "decoder": "complex", "dim": 16, "hidden": 16},
+        "split": {"valid": 0, "test": 0},
+    }
     model = sage.run(fact_job(facts, **settings), output=tmp_path, quiet=True)
     edges = triples([500] * 6, ["like"] * 3 + ["feeds"] * 3, [2, 8, 14, 3, 9, 15])
     found = model.predict(triples([500, 20], ["fears", "like"], [None, None]), edges=edges, k=40)
     assert [it % GROUPS for it in found["id"].to_pylist()[:3]] == [4] * 3
     assert 500 in found["id"].to_pylist()[40:]
+
+
+@pytest.mark.parametrize("name", ["rgcn", "nbfnet"])
+def test_predictions_follow_updates_and_removals(name, facts, tmp_path):
+    settings = {"model": {"name": name, "dim": 8, "hidden": 8, "hops": 1}, "train": {"steps": 3}}
+    model = sage.run(fact_job(facts, split={"valid": 0, "test": 0}, **settings), output=tmp_path, quiet=True)
+    model.update(edges=triples([500, 500], ["like"] * 2, [2, 8]), remove={"thing": pa.table({"head": [14]})})
+    questions, edges = triples([500], ["like"], [None]), triples([500, 501], ["like"] * 2, [20, 500])
+    found = sage.load(tmp_path).predict(questions, edges=edges, k=200)
+    wanted = sorted({*range(120), 500, 501} - {2, 8, 14, 20})
+    assert sorted(found["id"].to_pylist()) == wanted
+    model.update(compact=True)
+    assert sorted(sage.load(tmp_path).predict(questions, edges=edges, k=200)["id"].to_pylist()) == wanted
 
 
 def test_heads_and_tails_of_two_types(facts, tmp_path):

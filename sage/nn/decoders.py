@@ -96,5 +96,5 @@ class DecoderAlone(Lookup):
     """No encoder: an entity's vector is its id's row, plus its features', and the model's name is its decoder."""
 
     tasks = ("complete",)
-    reads_inputs = "sum"
+    reads_inputs = "sum"  # type: ignore[assignment]
     instead = "rgcn"

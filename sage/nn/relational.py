@@ -45,11 +45,11 @@ class Groups:
             return cls(
                 *map(torch.from_numpy, (order[: bounds[found]], bounds[: found + 1], lists[:found], kinds[:found]))
             )
-        keys, order = (relations.long() * len(offsets) + owners(offsets, len(relations))).sort(stable=True)
+        keys, edges = (relations.long() * len(offsets) + owners(offsets, len(relations))).sort(stable=True)
         if keep is not None:
-            keys, order = keys[keep[order]], order[keep[order]]
+            keys, edges = keys[keep[edges]], edges[keep[edges]]
         keys, sizes = keys.unique_consecutive(return_counts=True)
-        return cls(order, torch.cat([sizes.new_zeros(1), sizes.cumsum(0)]), keys % len(offsets), keys // len(offsets))
+        return cls(edges, torch.cat([sizes.new_zeros(1), sizes.cumsum(0)]), keys % len(offsets), keys // len(offsets))
 
     def shares(self, weights: Tensor) -> Tensor:
         """Edge weights, in the groups' order, scaled to sum to 1 in each group."""

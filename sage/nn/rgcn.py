@@ -95,7 +95,9 @@ class Rgcn(Encoder):
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         form = (shape.relations, shape.weights, shape.bases, shape.edge_dropout)
-        self.layers = nn.ModuleList(RelationalLayer(*pair, *form) for pair in pairwise(shape.widths))
+        self.layers = nn.ModuleList(
+            RelationalLayer(inputs, outputs, *form) for inputs, outputs in pairwise(shape.widths)
+        )
 
     def layer(self, depth: int, h: Tensor, block: Block) -> Tensor:
         h = self.layers[depth](h, block)

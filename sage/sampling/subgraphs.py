@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sage.core.adjacency import Adjacency
 from sage.core.blocks import Array, Block
 from sage.core.ragged import offsets_of, owners_of, spans
 from sage.sampling.hidden import NOTHING_HIDDEN, Hidden
@@ -35,12 +36,18 @@ class FactSampler:
     ) -> None:
         self.graph, self._rule, self._hidden = graph, (fanout, seed, pairs), facts
 
+    def _sample(self, lists: Adjacency, nodes: np.ndarray) -> Block:
+        """From the lists of only these nodes."""
+        return Neighbours(lists, self.graph.keys(nodes)).hop(np.arange(len(nodes), dtype=nodes.dtype), *self._rule)
+
     def hop(self, nodes: np.ndarray) -> Block:
         """`nodes` rise."""
         graph, nodes = self.graph, nodes.astype(self.graph.stored.indices.dtype)
-        samplers = [(graph.stored, nodes[nodes < graph.graph.num_nodes])]
-        samplers += [(graph.added, nodes)] if len(graph.given) else []
-        blocks = [Neighbours(lists, graph.keys).hop(own, *self._rule) for lists, own in samplers]
+        if graph.live.deltas:
+            blocks = [self._sample(graph.live.lists(nodes)[0], nodes)]
+        else:
+            blocks = [Neighbours(graph.stored, graph.graph.keys).hop(nodes[nodes < len(graph.stored)], *self._rule)]
+        blocks += [self._sample(graph.added.take(nodes), nodes)] if len(graph.given) else []
         rows = Facts.joined(*(Facts(owners_of(it.offsets), np.asarray(it.relations), it.indices) for it in blocks))
         rows = rows.take(np.argsort(rows.askers, kind="stable")) if len(blocks) > 1 else rows
         if self._hidden is not None:
@@ -53,7 +60,8 @@ class FactSampler:
     def subgraphs(self, askers: np.ndarray, hops: int, reach: int) -> Subgraphs:
         """Each hop adds to a question the `reach` new nodes at which a random walk is likeliest to arrive."""
         size, first, sizes, edges = self.graph.size, 0, [], list[Facts]()
-        keys, chances = np.arange(len(askers)) * size + askers, np.ones(len(askers))
+        keys = np.arange(len(askers)) * size + askers
+        chances: np.ndarray = np.ones(len(askers))
         for _ in range(hops):
             questions, nodes = np.divmod(keys[first:], size)
             nodes, rows = np.unique(nodes, return_inverse=True)
@@ -72,7 +80,8 @@ class FactSampler:
             edges.append(Facts(first + sources, block.relations[at], states[ends]).take(states[ends] >= 0))
             first, keys, chances = len(keys), np.concatenate([keys, met[new]]), chances[new]
             sizes.append((len(keys), sum(map(len, edges))))
-        return Subgraphs(*np.divmod(keys, size), *vars(Facts.joined(*edges)).values(), sizes)
+        paths = Facts.joined(*edges)
+        return Subgraphs(keys // size, keys % size, paths.askers, paths.codes, paths.answers, sizes)
 
 
 def _best_of_each(groups: np.ndarray, scores: np.ndarray, most: int) -> np.ndarray:

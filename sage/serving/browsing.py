@@ -47,7 +47,7 @@ class Browser:
         job, items = model.job, _items(model)
         users = (
             {"user_type": job.query_type, "a_user": model.published.catalogue(job.query_type).example}
-            if job.predicts_links
+            if job.predicts_links and job.task != "complete"
             else {}
         )
         return {

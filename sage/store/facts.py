@@ -10,6 +10,7 @@ from sage.core.adjacency import Adjacency
 from sage.core.ragged import Ragged, distinct, offsets_of, spans
 from sage.store.graph import StoredGraph
 from sage.store.kinds import find_kinds, target_codes
+from sage.store.live import LiveGraph
 from sage.store.sorting import lexical_order
 from sage.tables.ids import IdIndex
 from sage.tables.interning import stable_keys
@@ -74,19 +75,24 @@ def read_triples(graph: StoredGraph, source: Source) -> EdgeRows:
 
 
 class FactGraph:
-    """A view of the stored graph, with some `given` triples. Their new entities get positions after the stored ones."""
+    """A view of the stored graph, with its `live` updates and some `given` triples.
 
-    def __init__(self, graph: StoredGraph, view: str, given: EdgeRows | None = None) -> None:
+    The entities that only those triples name are *new*, and get the positions after all others.
+    """
+
+    def __init__(
+        self, graph: StoredGraph, view: str, given: EdgeRows | None = None, live: LiveGraph | None = None
+    ) -> None:
         self.graph, self.view, self.stored, self.given = graph, view, graph.lists(view), NO_FACTS
-        self.new: dict[str, tuple[int, IdIndex]] = {}
-        self.size, job = graph.num_nodes, graph.job
+        self.live, self.new = live or LiveGraph(graph), dict[str, tuple[int, IdIndex]]()
+        self.size, job = self.live.num_nodes, graph.job
         if given is None or not len(given.sources):
             return
         target_codes(graph.relations, job.predicted, given.relations, 0)  # names a relation that is not known
         ends = [(job.query_type, given.sources), (job.candidate_type, given.targets)]
         for name in dict(ends):
             ids = concat_ids([ids for own, ids in ends if own == name]).unique()
-            ids = ids.filter(graph.id_index(name).find(ids) < 0)
+            ids = ids.filter(self.live.find(name, ids) < 0)
             self.new[name] = self.size, IdIndex.of(ids.take(np.argsort(stable_keys(ids, name))))
             self.size += len(ids)
         facts = self.locate(given).both_ways().in_order()
@@ -95,12 +101,17 @@ class FactGraph:
     @property
     def apart(self) -> bool:
         """Whether the given triples are a graph of their own: they name no stored entity."""
-        return bool(len(self.given) and self.given.askers[0] >= self.graph.num_nodes)
+        return bool(len(self.given) and self.given.askers[0] >= self.live.num_nodes)
 
     @cached_property
-    def keys(self) -> np.ndarray:
-        new = [stable_keys(index.ids, name) for name, (_, index) in self.new.items()]
-        return np.concatenate([self.graph.keys, *new]) if new else self.graph.keys
+    def _new_keys(self) -> np.ndarray:
+        keys = (stable_keys(index.ids, name) for name, (_, index) in self.new.items())
+        return np.concatenate([np.empty(0, np.uint64), *keys])
+
+    def keys(self, nodes: np.ndarray) -> np.ndarray:
+        """`nodes` rise."""
+        known, new = np.split(nodes, [nodes.searchsorted(self.live.num_nodes)])
+        return np.append(self.live.keys(known), self._new_keys[new - self.live.num_nodes])
 
     @cached_property
     def added(self) -> Adjacency:
@@ -115,13 +126,17 @@ class FactGraph:
 
     def entities(self, node_type: str) -> np.ndarray:
         """The positions that may answer a question, rising."""
-        stored, (first, index) = self.graph.ranges[node_type], self.new.get(node_type, (0, None))
-        new = first + np.arange(len(index.ids) if index else 0)
-        return new if self.apart else np.concatenate([np.arange(stored.start, stored.stop), new])
+        first, index = self.new.get(node_type, (0, None))
+        known = self.live.positions(node_type, np.arange(0 if self.apart else self.live.count(node_type)))
+        return np.append(known, first + np.arange(len(index.ids) if index else 0))
+
+    def ids(self, node_type: str) -> pa.Array:
+        """Of those entities."""
+        known = [] if self.apart else [self.live.ids(node_type)]
+        return concat_ids([*known, *([self.new[node_type][1].ids] if node_type in self.new else [])])
 
     def positions(self, node_type: str, ids: pa.Array) -> np.ndarray:
-        rows = self.graph.id_index(node_type).find(ids)
-        found = np.where((rows < 0) | self.apart, UNKNOWN, rows + self.graph.ranges[node_type].start)
+        found = np.where(self.apart, UNKNOWN, self.live.positions(node_type, self.live.find(node_type, ids)))
         if node_type in self.new:
             first, index = self.new[node_type]
             found = np.where((rows := index.find(ids)) < 0, found, first + rows)
@@ -139,5 +154,6 @@ class FactGraph:
         return Facts(heads, codes, tails)
 
     def stored_facts(self, askers: np.ndarray, view: str | None = None) -> Facts:
-        nodes = distinct(askers[(askers >= 0) & (askers < self.graph.num_nodes)])
-        return Facts.listed(self.graph.lists(view or self.view).take(nodes), nodes)
+        nodes = distinct(askers[(askers >= 0) & (askers < self.live.num_nodes)])
+        lists = self.live.lists(nodes)[0] if self.live.deltas else self.graph.lists(view or self.view).take(nodes)
+        return Facts.listed(lists, nodes)

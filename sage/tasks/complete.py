@@ -111,7 +111,7 @@ class Complete(Task):
 
     def measure(self, part: str, tuning: dict[str, Any], model: Segment | None = None) -> dict[str, Any] | None:
         held = self._held(part, reporting=True)
-        return held and held.figures(self._ranks(held, model))
+        return held.figures(self._ranks(held, model)) if held else None
 
     def export(self, tuning: dict[str, Any], model: Segment, reporter: Reporter) -> None:
         export_states(self._layers(self.view), model, reporter)

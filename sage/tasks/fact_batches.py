@@ -9,7 +9,7 @@ from sage.core.errors import DataError
 from sage.core.ragged import distinct
 from sage.core.seeds import derive, uniform
 from sage.nn.decoders import DecoderAlone
-from sage.sampling.hidden import Hidden
+from sage.sampling.hidden import NOTHING_HIDDEN, Hidden
 from sage.sampling.subgraphs import FactSampler
 from sage.sampling.traverse import epoch_slice
 from sage.store.facts import FactGraph, Facts
@@ -55,8 +55,8 @@ class FactBatches:
         mine, (negatives, chance), subgraphs = whole.take(share).both_ways(), self._negatives(seed), None
         pairs = Hidden(whole.askers, whole.answers)
         if self.network.paths:
-            hidden = {"pairs": pairs} if self.hides_pairs else {"facts": whole.both_ways()}
-            sampler = FactSampler(self.graph, (model.fanouts or [0])[0], seed, **hidden)  # type: ignore[arg-type]
+            hidden = (pairs, None) if self.hides_pairs else (NOTHING_HIDDEN, whole.both_ways())
+            sampler = FactSampler(self.graph, (model.fanouts or [0])[0], seed, *hidden)
             subgraphs = sampler.subgraphs(mine.askers, model.hops or 0, model.reach or 0)
             nodes = distinct(np.concatenate([negatives, subgraphs.nodes]))
             subgraphs = replace(subgraphs, nodes=np.searchsorted(nodes, subgraphs.nodes))
@@ -69,6 +69,6 @@ class FactBatches:
                 source = self.feed.inputs(nodes, seed)  # type: ignore[assignment]
             else:
                 source = self.feed.sample(nodes, model.fanouts or [], seed, pairs)  # type: ignore[assignment]
-        by_question = (it.astype(np.float32) for it in (np.tile(weights[share], 2), self._degrees(mine.askers)))
+        shares, degrees = (it.astype(np.float32) for it in (np.tile(weights[share], 2), self._degrees(mine.askers)))
         askers = np.searchsorted(nodes, mine.askers)
-        return FactBatch(askers, mine.codes, *by_question, bias.astype(np.float32), source, subgraphs)
+        return FactBatch(askers, mine.codes, shares, degrees, bias.astype(np.float32), source, subgraphs)

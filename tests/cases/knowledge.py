@@ -9,17 +9,18 @@ from tests.facts import GROUPS, fact_job, family_facts, grouped_facts, right_gro
 from tests.runs import same_group
 from tests.worlds import shop_job, shop_tables
 
+LEAST = {"distmult": 0.5}  # it is symmetric, so it cannot tell the next group from the last
 NO_SPLIT = {"valid": 0, "test": 0}
 
 
 def completing(model, least=0.9, workers=False, **train):
     def check(model, folder):
         answers, right = right_group(model)
-        assert right > least
+        assert right > least, right
         return answers
 
     settings = {"model": {"dim": 16, "hidden": 16, **model}, "train": {"steps": 60, "learning_rate": 0.03, **train}}
-    facts = grouped_facts(np.random.default_rng(0))
+    facts = grouped_facts(np.random.default_rng(0), ring=False)
     return Case(lambda folder: fact_job(facts, split=NO_SPLIT, **settings), check, workers=workers)
 
 
@@ -69,9 +70,9 @@ def recommends_own_genre(model, folder):
 
 
 CASES = {
-    **{name: completing({"name": name}, 0.6 if name == "transe" else 0.9, name == "complex") for name in DECODERS},
+    **{name: completing({"name": name}, LEAST.get(name, 0.9), name == "complex") for name in DECODERS},
     "rgcn": completing({"name": "rgcn", "decoder": "complex"}),
-    "variational": completing({"name": "rgcn", "weights": "basis"}, autoencoder="variational"),
+    "variational": completing({"name": "rgcn", "weights": "basis", "decoder": "complex"}, autoencoder="variational"),
     "nbfnet": Case(families, finds_grandparents_of_strangers, workers=True, tolerance=None),
     "rgcn labels": Case(labelled_by_relation, labels_follow_relations),
     "rgcn recommends": Case(shop_with_dislikes, recommends_own_genre),

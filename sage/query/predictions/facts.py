@@ -9,14 +9,14 @@ from sage.core.decoders import DECODERS, Maths
 from sage.core.errors import QueryError, suggest
 from sage.core.ragged import Ragged
 from sage.core.threads import ranges
-from sage.inference.indexing import open_index
-from sage.query.additions import open_source
+from sage.inference.indexing import open_updated_index
+from sage.query.given import by_relation, open_source
 from sage.query.output import plain
 from sage.query.published import Published
-from sage.query.results import check_k
+from sage.query.results import check_k, is_table
 from sage.retrieval.exact import NOTHING, in_rank_order
 from sage.retrieval.index import Index
-from sage.retrieval.merged import MergedIndex
+from sage.retrieval.merged import Found, MergedIndex
 from sage.store.facts import FactGraph, Facts, read_triples
 from sage.store.kinds import find_kinds
 from sage.tables.ids import missing_ids, read_ids
@@ -48,22 +48,13 @@ def _questions(graph: FactGraph, rows: Rows) -> Facts:
     return Facts(askers, stored.codes[job.predicted].start + 2 * kinds + no_tail, askers)
 
 
-def _ids(graph: FactGraph, node_type: str) -> pa.Array:
-    """Of the entities that may answer."""
-    stored = graph.graph.ids(node_type)
-    if node_type not in graph.new:
-        return plain(stored)
-    new = graph.new[node_type][1].ids
-    return plain(new if graph.apart else pa.concat_arrays([stored.cast(new.type), new]))
-
-
 class _ByVectors:
     """The score is an inner product, so the index answers. New entities' vectors are searched beside it."""
 
     def __init__(self, published: Published, graph: FactGraph, edges: Any) -> None:
         job, self.published, self.graph = published.job, published, graph
         self.types = list(dict.fromkeys([job.query_type, job.candidate_type]))
-        self.fresh = published.embed("candidate", self.types, edges, {}) if graph.new else {}
+        self.fresh = published.embed("candidate", self.types, edges, {}, graph.apart) if graph.new else {}
         self.decoder = DECODERS[str(job.model.decoder)](job.model.dim or 0, Maths())
 
     def _vectors(self, node_type: str, positions: np.ndarray) -> np.ndarray:
@@ -75,38 +66,63 @@ class _ByVectors:
             vectors[rows] = values[order[np.searchsorted(changed, positions[rows], sorter=order)]]
         return vectors
 
-    def top(self, asked: Facts, known: Ragged, k: int, exact: bool) -> tuple[np.ndarray, np.ndarray]:
+    def top(self, asked: Facts, known: Ragged, allowed: np.ndarray | None, k: int, exact: bool) -> Found:
         graph, code = self.graph, int(asked.codes[0])
         askers = self._vectors(graph.answer_type(code ^ 1), asked.askers)[:, : self.decoder.dim]
         queries = self.decoder.queries(askers, self.published.segment.array("relations"), asked.codes)
         name, parts = graph.answer_type(code), dict[range, Index]()
-        index, entities = open_index(self.published.segment, f"candidate/{name}"), graph.entities(name)
-        if len(new := entities[entities >= graph.graph.num_nodes]):
+        index, entities = (
+            open_updated_index(graph.live, self.published.segment, f"candidate/{name}"),
+            graph.entities(name),
+        )
+        if len(new := entities[entities >= graph.live.num_nodes]):
             first = len(entities) - len(new)
             parts = {range(first): index} if first else {}
             index = MergedIndex(index.vectors, parts | {range(first, len(entities)): Index(self._vectors(name, new))})
-        return index.search(np.ascontiguousarray(queries, np.float32), k, known, None, exact)
+        return index.search(np.ascontiguousarray(queries, np.float32), k, known, allowed, exact)
 
 
 class _ByPaths:
     """The score depends on the paths between the two ends, so every entity is scored."""
 
-    def __init__(self, published: Published, graph: FactGraph, edges: Any) -> None:
+    def __init__(self, published: Published, graph: FactGraph) -> None:
         from sage.inference.fact_scores import FactScores
 
         network: Any = published.network
-        self.scores = FactScores(graph, network, lambda name: published.state(f"candidate/{name}").values)
+        self.graph = graph
+        self.scores = FactScores(graph, network, lambda name: published.vectors("candidate", name))
 
-    def top(self, asked: Facts, known: Ragged, k: int, exact: bool) -> tuple[np.ndarray, np.ndarray]:
+    def top(self, asked: Facts, known: Ragged, allowed: np.ndarray | None, k: int, exact: bool) -> Found:
         found = []
         for start, stop in ranges(len(asked), self.scores.questions_at_once):
             scores = self.scores(asked.askers[start:stop], asked.codes[start:stop])
             barred = known.take(np.arange(start, stop))
             scores[barred.owners, barred.values] = -np.inf
+            scores = scores if allowed is None else np.where(allowed, scores, -np.inf)
             rows = np.argpartition(-scores, k - 1, axis=1)[:, :k]
             best = np.take_along_axis(scores, rows, 1)
             found.append(in_rank_order(np.where(best > -np.inf, rows, NOTHING), best))
         return np.concatenate([rows for rows, _ in found]), np.concatenate([scores for _, scores in found])
+
+
+def _answers(
+    published: Published, search: _ByVectors | _ByPaths, asked: Facts, numbers: np.ndarray, k: int, exact: bool
+) -> pa.Table:
+    """To questions for one end. Kept columns are null for new entities, and left out if the ends differ in type."""
+    graph, name = search.graph, search.graph.answer_type(asked.codes[0])
+    entities, alive = graph.entities(name), None if graph.apart else graph.live.alive(name)
+    allowed = None if alive is None else np.pad(alive, (0, len(entities) - len(alive)), constant_values=True)
+    known = Facts.joined(graph.stored_facts(asked.askers), graph.given).answers_to(asked.askers, asked.codes)
+    barred = Ragged(known.offsets, np.searchsorted(entities, known.values))
+    rows, scores = search.top(asked, barred, allowed, min(k, len(entities)), exact)
+    query, rank = (rows >= 0).nonzero()
+    chosen, ids = rows[query, rank], plain(graph.ids(name))
+    columns = {"query": numbers[query], "rank": rank + 1, "id": ids.take(chosen), "score": scores[query, rank]}
+    if published.job.query_type == published.job.candidate_type:
+        new = entities[chosen] >= graph.live.num_nodes
+        kept, places = published.catalogue(name).kept(chosen[~new]), pa.array(np.cumsum(~new) - 1, mask=new)
+        columns |= {column: values.take(places) for column, values in kept.items()}
+    return pa.table(columns)
 
 
 def predict(published: Published, given: Any, *, k: int = 10, edges: Any = None, exact: bool = False) -> pa.Table:
@@ -116,49 +132,23 @@ def predict(published: Published, given: Any, *, k: int = 10, edges: Any = None,
     """
     job, triples = published.job, published.job.edges[published.job.predicted]
     columns = [triples.source.column, str(triples.relation), triples.target.column]
-    if given is None:
+    if not is_table(given):
         raise QueryError(f"Give a table with the columns {', '.join(columns)}, and one end of each row empty.")
     check_k(k)
-    edges = edges.get(job.predicted) if isinstance(edges, dict) else edges
-    graph = FactGraph(
-        published.graph, "all", None if edges is None else read_triples(published.graph, open_source(edges))
-    )
-    if graph.size > published.graph.num_nodes and job.model.name in DECODERS:
+    tables = by_relation(edges)
+    if tables.keys() - {None, job.predicted} or len(tables) > 1:
+        raise QueryError(f"Here `edges` is one table of {job.predicted}. Add other edges with `sage update`.")
+    more = next((read_triples(published.graph, open_source(it)) for it in tables.values()), None)
+    graph = FactGraph(published.graph, "all", more, published.live)
+    if graph.size > graph.live.num_nodes and job.model.name in DECODERS:
         raise QueryError(
             f"The edges name new entities, and {job.model.name} knows only those that it was trained on. "
             "Train again with them, or use the model nbfnet or rgcn."
         )
     asked = Facts.joined(*(_questions(graph, rows) for rows in open_source(given).read(columns)))
-    known = Facts.joined(graph.stored_facts(asked.askers), graph.given).answers_to(asked.askers, asked.codes)
-    search, tables = (_ByPaths if job.model.name == "nbfnet" else _ByVectors)(published, graph, edges), []
-    for code in (1, 0):
-        name, rows = graph.answer_type(code), np.flatnonzero(asked.codes % 2 == code)
-        entities, barred = graph.entities(name), known.take(rows)
-        barred = Ragged(barred.offsets, np.searchsorted(entities, barred.values))
-        if len(rows):
-            tables.append(
-                _ranked(
-                    published, graph, name, rows, *search.top(asked.take(rows), barred, min(k, len(entities)), exact)
-                )
-            )
-    if not tables:
+    if not len(asked):
         return published.catalogue(job.candidate_type).no_results(pa.array([], pa.int64()))
-    return concat_columns(tables).sort_by([("query", "ascending"), ("rank", "ascending")])
-
-
-def _ranked(
-    published: Published, graph: FactGraph, name: str, queries: np.ndarray, rows: np.ndarray, scores: np.ndarray
-) -> pa.Table:
-    """The kept columns are null for new entities, and left out where heads and tails differ in type."""
-    (query, rank), job = (rows >= 0).nonzero(), published.job
-    chosen = rows[query, rank]
-    columns = {
-        "query": queries[query],
-        "rank": rank + 1,
-        "id": _ids(graph, name).take(chosen),
-        "score": scores[query, rank],
-    }
-    if job.query_type == job.candidate_type:
-        kept, new = published.catalogue(name).kept, graph.entities(name)[chosen] >= graph.graph.num_nodes
-        columns |= {it: kept[it].take(pa.array(chosen, mask=new)) for it in kept.column_names}
-    return pa.table(columns)
+    search = _ByPaths(published, graph) if job.model.name == "nbfnet" else _ByVectors(published, graph, edges)
+    sides = [rows for end in (0, 1) if len(rows := np.flatnonzero(asked.codes % 2 == end))]
+    found = concat_columns([_answers(published, search, asked.take(rows), rows, k, exact) for rows in sides])
+    return found.sort_by([("query", "ascending"), ("rank", "ascending")])

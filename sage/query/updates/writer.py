@@ -24,7 +24,7 @@ from sage.store.versions import Version
 
 Summary = dict[str, Any]
 _TRIES = 20
-_UPDATED_TASKS = ("recommend", "embed", "classify-nodes")
+_UPDATED_TASKS = ("recommend", "embed", "classify-nodes", "complete")
 
 
 def check_erased(output: Folder, version: Version) -> Erased:
