@@ -9,7 +9,8 @@ from tests.facts import GROUPS, fact_job, family_facts, grouped_facts, right_gro
 from tests.runs import same_group
 from tests.worlds import shop_job, shop_tables
 
-LEAST = {"distmult": 0.5}  # it is symmetric, so it cannot tell the next group from the last
+# DistMult is symmetric, and under TransE an entity is near its own translation.
+LEAST = {"distmult": 0.5, "transe": 0.6}
 NO_SPLIT = {"valid": 0, "test": 0}
 
 
