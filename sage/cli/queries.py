@@ -236,11 +236,8 @@ def predict(
     edges: Edges = None,
     features: Annotated[list[str] | None, Option(metavar="TYPE=FILE", help="New graphs' own features.")] = None,
     k: Annotated[int | None, Option("-k", metavar="N", help="Results for each row, where the task ranks.")] = None,
-<<<<<<< HEAD
     subgraph: Annotated[bool, Option("--subgraph", help="For `entail`: add the concepts and facts used.")] = False,
-=======
     exact: Annotated[bool, Option("--exact", help="For `complete`: search without the index.")] = False,
->>>>>>> 3d1528d (Complete facts on a graph with updates)
     as_json: Json = False,
     to: ToFile = None,
 ) -> None:
@@ -250,11 +247,8 @@ def predict(
         edges=named_files(edges, "--edges"),
         features=named_files(features, "--features"),
         k=k,
-<<<<<<< HEAD
         subgraph=subgraph or None,
-=======
         exact=exact or None,
->>>>>>> 3d1528d (Complete facts on a graph with updates)
         to=to,
     )
     print(f"Wrote {to}.", file=sys.stderr) if to else _show([table], as_json, None)
