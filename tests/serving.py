@@ -14,7 +14,8 @@ def served(output, token=""):
     with subprocess.Popen(line, stderr=subprocess.PIPE, text=True, env=os.environ | {"SAGE_TOKEN": token}) as process:
         try:
             said = process.stderr.readline()
-            assert (match := re.search(r"http://127.0.0.1:\d+", said)), said + process.stderr.read()
+            match = re.search(r"http://127.0.0.1:\d+", said)
+            assert match, said + process.stderr.read()
             yield match[0]
         finally:
             process.terminate()

@@ -1,6 +1,7 @@
 """The model that every row measures. It is trained once, and kept."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -30,3 +31,9 @@ def trained(folder: Path, scale: float) -> Path:
         (folder / "job.yaml").write_text(json.dumps(job))
         subprocess.run([*SAGE, "run", folder / "job.yaml"], check=True)
     return output
+
+
+def linked_copy(output: Path, to: Path) -> Path:
+    """Stored files never change, so a copy can share them."""
+    shutil.rmtree(to, ignore_errors=True)
+    return Path(shutil.copytree(output, to, copy_function=os.link, ignore=shutil.ignore_patterns(".lock")))

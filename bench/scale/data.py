@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,12 @@ from sage.core.threads import parallel_ranges
 
 _ITEMS_A_COMMUNITY, _OWN_COMMUNITY = 2000, 0.8
 _EDGES_A_FILE, _EDGES_A_GROUP, _HELD_OUT = 1 << 24, 1 << 20, 50_000
+
+
+@lru_cache(2)
+def _ids(name: str, count: int, as_text: bool) -> pa.Array:
+    numbers = np.random.default_rng(count).permutation(count).astype(np.int32)  # ids say nothing of rank
+    return pa.array(np.char.add(f"{name}-", numbers.astype("U10")) if as_text else numbers)
 
 
 @dataclass(frozen=True)
@@ -35,27 +42,28 @@ class Shop:
         item[choice > 1 - self.hub] = 0
         return user, np.minimum(item, self.items - 1)
 
+    def table(self, count: int, seed: int) -> pa.Table:
+        user, item = self._draw(count, np.random.default_rng(seed))
+        return pa.table(
+            {
+                "user": _ids("user", self.users, self.text_ids).take(user),
+                "item": _ids("item", self.items, self.text_ids).take(item),
+            }
+        )
+
     def write(self, folder: Path) -> None:
         """`edges/`, and `valid.parquet` and `test.parquet` with further draws."""
         (folder / "edges").mkdir(parents=True)
-        ids = {}
-        for name, count in (("user", self.users), ("item", self.items)):
-            numbers = np.random.default_rng(count).permutation(count).astype(np.int32)  # ids say nothing of rank
-            ids[name] = pa.array(np.char.add(f"{name}-", numbers.astype("U10")) if self.text_ids else numbers)
-
-        def table(count: int, seed: int) -> pa.Table:
-            user, item = self._draw(count, np.random.default_rng(seed))
-            return pa.table({"user": ids["user"].take(user), "item": ids["item"].take(item)})
 
         def write(start: int, stop: int) -> None:
             path = folder / f"edges/part-{start // _EDGES_A_FILE:04d}.parquet"
-            with pq.ParquetWriter(path, table(0, 0).schema, use_dictionary=False, compression="lz4") as writer:
+            with pq.ParquetWriter(path, self.table(0, 0).schema, use_dictionary=False, compression="lz4") as writer:
                 for first in range(start, stop, _EDGES_A_GROUP):
-                    writer.write_table(table(min(_EDGES_A_GROUP, stop - first), first))
+                    writer.write_table(self.table(min(_EDGES_A_GROUP, stop - first), first))
 
         parallel_ranges(write, self.edges, _EDGES_A_FILE)
         for seed, part in enumerate(("valid", "test"), 1):
-            pq.write_table(table(_HELD_OUT, seed), folder / f"{part}.parquet")
+            pq.write_table(self.table(_HELD_OUT, seed), folder / f"{part}.parquet")
 
 
 def shop_job(data: str, output: str, **sections: Any) -> dict[str, Any]:

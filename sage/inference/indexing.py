@@ -46,7 +46,7 @@ def _build(model: Segment, name: str, vectors: np.ndarray, first: int, total: in
     shards = []
     for start, stop in ranges(len(vectors), math.ceil(len(vectors) / math.ceil(len(vectors) / most))):
         kind = choose_factory(stop - start, total) if factory == "auto" else factory
-        index = Index.build(vectors[start:stop], queries, kind, seed)
+        index = Index.build(vectors[start:stop], queries, kind, seed, biased=name.startswith("candidate/"))
         shards.append({**(index.about or {}), "rows": [first + start, first + stop]})
         with model.writing(_file(name, shards[-1])) as path:
             index.save(path)

@@ -13,6 +13,7 @@ from sage.core.errors import JobError
 from sage.core.ragged import Ragged
 from sage.core.threads import thread_count
 from sage.retrieval.exact import NOTHING, exact_search, in_rank_order
+from sage.retrieval.inverted import fill_lists
 
 FLAT_UP_TO, UNCOMPRESSED_UP_TO = 100_000, 2_000_000
 TARGET_RECALL, RECALL_AT, TUNING_QUERIES = 0.99, 20, 600
@@ -88,8 +89,11 @@ class Index:
         return cls(vectors, {"kind": "Flat", "exact_scores": True, "effort": None}, load)
 
     @classmethod
-    def build(cls, vectors: np.ndarray, queries: np.ndarray, factory: str, seed: int) -> "Index":
-        """`queries` are typical ones, on which search effort is set and recall measured."""
+    def build(cls, vectors: np.ndarray, queries: np.ndarray, factory: str, seed: int, biased: bool = False) -> "Index":
+        """`queries` are typical ones, on which search effort is set and recall measured.
+
+        The last coordinate of `biased` vectors is a bias.
+        """
         import faiss
 
         faiss.omp_set_num_threads(thread_count())
@@ -99,11 +103,15 @@ class Index:
         )
         inverted = faiss.try_extract_index_ivf(built)
         try:
-            if not built.is_trained:
-                wanted = min(len(vectors), max(40 * inverted.nlist if inverted else 0, 20_000))
-                built.train(_widened(vectors[np.sort(random.choice(len(vectors), wanted, replace=False))], built.d))
-            for start in range(0, len(vectors), 1 << 17):
-                built.add(_widened(vectors[start : start + (1 << 17)], built.d))
+            wanted = min(len(vectors), max(40 * inverted.nlist if inverted else 0, 20_000) * (not built.is_trained))
+            sample = _widened(vectors[np.sort(random.choice(len(vectors), wanted, replace=False))], built.d)
+            if re.fullmatch(r"IVF\d+,(Flat|SQ8)", factory):
+                fill_lists(built, vectors, sample, biased)
+            else:
+                if not built.is_trained:
+                    built.train(sample)
+                for start in range(0, len(vectors), 1 << 17):
+                    built.add(_widened(vectors[start : start + (1 << 17)], built.d))
         except RuntimeError as error:
             raise _refusal(factory, error) from None
         index = cls(

@@ -76,7 +76,10 @@ class Recommender:
 
         found, by_vector = self.index.search(queries.vectors, max(k, FROM_VECTORS), barred, allowed, exact)
         rows, scores = found[:, :k].copy(), by_vector[:, :k].copy()
-        with_history, reranker = np.flatnonzero(queries.histories.degrees), self.reranker
+        with_history, reranker = (
+            np.flatnonzero(self.reranker.with_covisits(queries.histories, found)[0].degrees),
+            self.reranker,
+        )
 
         def improve(start: int, stop: int) -> None:
             mine = with_history[start:stop]

@@ -65,7 +65,7 @@ class Reranker:
             self._scratch.arrays = np.zeros((users, 2), np.float32), np.zeros(items, np.float32)
         return self._scratch.arrays
 
-    def _with_covisits(self, histories: Adjacency, candidates: np.ndarray) -> tuple[Adjacency, np.ndarray]:
+    def with_covisits(self, histories: Adjacency, candidates: np.ndarray) -> tuple[Adjacency, np.ndarray]:
         """Less the items that updates have added, of which the tables know nothing."""
         if (known := len(self.graph.neighbours)) == self.graph.item_features.shape[1]:
             return histories, candidates
@@ -73,7 +73,7 @@ class Reranker:
 
     def extra_candidates(self, histories: Adjacency, given: np.ndarray, exclude_seen: bool) -> np.ndarray:
         """Trending items, those of the closest users and, if they may repeat, the history's own."""
-        graph, (overlap, votes), (histories, given) = self.graph, self._zeros(), self._with_covisits(histories, given)
+        graph, (overlap, votes), (histories, given) = self.graph, self._zeros(), self.with_covisits(histories, given)
         lists, repeats = (
             (histories.indptr, histories.indices),
             np.full((len(given), REPEATS * (not exclude_seen)), -1, np.int32),
@@ -102,7 +102,7 @@ class Reranker:
             return values / (mean(np.abs(values)) + 1e-20)
 
         raw = np.zeros((kernels.CHANNELS, *candidates.shape), np.float32)
-        past, known = self._with_covisits(histories, candidates)
+        past, known = self.with_covisits(histories, candidates)
         kernels.history_features(
             *(past.indptr, past.indices, NO_WEIGHTS if past.weights is None else past.weights, known),
             *(graph.neighbours, graph.similarity, graph.ridge, graph.item_indptr, graph.item_users),
