@@ -1,6 +1,5 @@
 """Updates of 1,000 edges: their time beside a full export's, and their answers beside a fresh export's."""
 
-import shutil
 import statistics
 import subprocess
 import time
@@ -16,6 +15,7 @@ from bench.live.model import SHOP, linked_copy
 from bench.scale.one_machine import SAGE
 from sage.core.progress import Reporter
 from sage.query.updates.compaction import compacted
+from sage.store import versions
 
 UPDATES, EDGES, NEW, USERS = 100, 1000, 10, 10_000
 
@@ -72,26 +72,21 @@ def updates(trained: Path, folder: Path, scale: float) -> dict[str, Any]:
 
 def full_export(trained: Path, folder: Path, scale: float) -> dict[str, Any]:
     """The stages of compacting those updates."""
-    model, reporter = sage.load(linked_copy(folder / "updated", folder / "timed")), Reporter(quiet=True)
-    compacted(model.published, model.version + 1, reporter)
-    shutil.rmtree(folder / "timed")
+    published, reporter = sage.load(linked_copy(folder / "updated", folder / "fresh")).published, Reporter(quiet=True)
+    versions.publish(
+        published.output, published.version, compacted(published, published.version["version"] + 1, reporter)
+    )
     return {stage.name: stage.seconds for stage in reporter.stages}
 
 
 def drift(trained: Path, folder: Path, scale: float) -> dict[str, Any]:
     """Recall@20 of held-out edges, for the users whom the updates touched most and for users at large."""
-    model, test = (
-        sage.load(linked_copy(folder / "updated", folder / "fresh")),
-        pq.read_table(folder / "data/test.parquet"),
-    )
+    test = pq.read_table(folder / "data/test.parquet")
     touched = (
         pa.concat_tables(new_edges(number, scale) for number in range(UPDATES))
         .select(["user"])
         .cast(test.select(["user"]).schema)
     )
     tests = {"everyone": test, "touched": test.join(touched, "user", join_type="left semi").sort_by("user")}
-    figures = {"updated": {name: _recall(model, it) for name, it in tests.items()}}
-    model.update(compact=True)
-    figures["fresh"] = {name: _recall(model, it) for name, it in tests.items()}
-    shutil.rmtree(folder / "fresh")
-    return figures
+    models = {name: sage.load(folder / name) for name in ("updated", "fresh")}
+    return {name: {users: _recall(model, it) for users, it in tests.items()} for name, model in models.items()}

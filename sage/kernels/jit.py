@@ -73,10 +73,10 @@ def unit(stream: Any, counter: int) -> float:
 
 @inline
 def first_above(values: np.ndarray, start: int, stop: int, limit: float) -> int:
-    while start < stop:
-        middle = (start + stop) >> 1
-        if values[middle] <= limit:
-            start = middle + 1
-        else:
-            stop = middle
-    return start
+    """A binary search with no branch on the values, which no processor could predict."""
+    length = stop - start
+    while length > 1:
+        half = length >> 1
+        start += half & -np.int64(values[np.uint64(start + half - 1)] <= limit)
+        length -= half
+    return start + np.int64(length > 0 and values[np.uint64(start)] <= limit)

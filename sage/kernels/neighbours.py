@@ -50,9 +50,16 @@ def weight_at(cumulative: np.ndarray, start: int, edge: int) -> float:
 
 @inline
 def pick_edge(cumulative: np.ndarray, start: int, stop: int, draw: float) -> int:
-    if len(cumulative):
-        return first_above(cumulative, start, stop - 1, draw * cumulative[stop - 1])
-    return start + np.int64(draw * (stop - start))
+    edge, last = start + np.int64(draw * (stop - start)), stop - 1
+    if not len(cumulative):
+        return edge
+    # The uniform pick, corrected once, is nearly always close, and spares a long list's cache misses.
+    limit = draw * cumulative[last]
+    edge += np.int64((limit - cumulative[edge]) * (stop - start) / cumulative[last])
+    low, high = max(start, min(edge - 4, last)), min(last, max(edge + 4, start))
+    if (low > start and cumulative[low - 1] > limit) or (high < last and cumulative[high] <= limit):
+        low, high = start, last
+    return first_above(cumulative, low, high, limit)
 
 
 @kernel

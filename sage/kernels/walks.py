@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sage.kernels.jit import first_above, inline, kernel, mix, prefetch, unit
-from sage.kernels.neighbours import ANY_NEIGHBOUR, is_hidden, pick_edge, weight_at
+from sage.kernels.neighbours import is_hidden, pick_edge, weight_at
 
 _MOST_SCANNED = 256
 
@@ -34,6 +34,12 @@ def _visible_edge(
             total += weight_at(cumulative, start, edge)
             chosen = edge if unit(stream, offset + 1) * total <= weight_at(cumulative, start, edge) else chosen
     return chosen
+
+
+@inline
+def _edges_before(indptr: np.ndarray, times: np.ndarray, before: np.ndarray, node: int, origin: int) -> tuple[int, int]:
+    start, stop = indptr[np.uint64(node)], indptr[np.uint64(node + 1)]
+    return start, first_above(times, start, stop, before[origin]) if len(before) else stop
 
 
 # The rows of the walkers' state: where each is, the edge it takes, its next slot of the visits, its random
@@ -76,16 +82,17 @@ def choose_edges(
     """Each walker's next edge, or -1. `before` has a time for each origin."""
     indptr, indices, cumulative = graph
     for walker in range(alive):
-        node = state[AT, walker]
-        start, stop = indptr[node], indptr[node + 1]
-        if len(before):
-            stop = first_above(times, start, stop, before[state[ORIGIN, walker]])
+        start, stop = _edges_before(indptr, times, before, state[AT, walker], state[ORIGIN, walker])
         own = np.uint64(state[STREAM, walker])
         chosen = pick_edge(cumulative, start, stop, unit(own, 16 * step)) if stop > start else -1
-        if len(hidden) and chosen >= 0 and is_hidden(hidden, node, np.int64(ANY_NEIGHBOUR)):
-            chosen = _visible_edge(indices, cumulative, hidden, node, start, stop, own, 16 * step)
         state[EDGE, walker] = chosen
         prefetch(indices, chosen)
+    for walker in range(alive if len(hidden) else 0):  # apart, so that the prefetches have landed
+        node, chosen = state[AT, walker], state[EDGE, walker]
+        if chosen >= 0 and is_hidden(hidden, node, np.int64(indices[chosen])):
+            start, stop = _edges_before(indptr, times, before, node, state[ORIGIN, walker])
+            own = np.uint64(state[STREAM, walker])
+            state[EDGE, walker] = _visible_edge(indices, cumulative, hidden, node, start, stop, own, 16 * step)
 
 
 @kernel
