@@ -81,6 +81,10 @@ def choose_edges(
 ) -> None:
     """Each walker's next edge, or -1. `before` has a time for each origin."""
     indptr, indices, cumulative = graph
+    for walker in range(alive if len(cumulative) else 0):  # the weights that `pick_edge` reads first
+        start, stop = indptr[state[AT, walker]], indptr[state[AT, walker] + 1]
+        prefetch(cumulative, stop - 1)
+        prefetch(cumulative, start + np.int64(unit(np.uint64(state[STREAM, walker]), 16 * step) * (stop - start)))
     for walker in range(alive):
         start, stop = _edges_before(indptr, times, before, state[AT, walker], state[ORIGIN, walker])
         own = np.uint64(state[STREAM, walker])
