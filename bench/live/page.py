@@ -37,12 +37,13 @@ def _updates(results: dict[str, Any]) -> list[str]:
     ]
     return [
         "## Updates",
-        "100 updates in a row, each of 1,000 edges with ten new users and ten new items. The slowest merge deltas. A full "
-        f"export takes {stages['export']:.1f} s and its indexes {stages['index']:.1f} s; a whole compaction, with the graph "
-        f"and the re-ranker's tables, {sum(stages.values()):.1f} s.",
+        "100 updates in a row, each of 1,000 edges with ten new users and ten new items. The slowest merge deltas.\n"
+        f"A full export takes {stages['export']:.1f} s and its indexes {stages['index']:.1f} s. A whole compaction, "
+        f"with the graph and the re-ranker's tables, takes {sum(stages.values()):.1f} s.",
         _table(["", "Updates", "Median, s", "Slowest, s", "Median, of an export and its indexes"], times),
-        f"New items are found, with the vectors that `embed` gave them: {'yes' if results['updates']['new_nodes_found'] else 'no'}.",
-        "Recall@20 of held-out edges after those updates, for 10,000 users of all, and for up to as many whom an update named:",
+        f"New items are {'' if results['updates']['new_nodes_found'] else 'not '}found, with the vectors that `embed` "
+        "gave them. This is Recall@20 of held-out edges after those updates, for 10,000 users of all, and for up to "
+        "as many whom an update named:",
         _table(["Users", "Updated", "Fresh export", "Difference"], recalls),
     ]
 
@@ -53,8 +54,8 @@ def _filters(found: dict[str, Any]) -> list[str]:
     indexes = "; ".join(f"{name}: {it}" for name, it in found["indexes"].items())
     return [
         "## Filters",
-        f"Recall@10 against exact search, and the time of one query in Python, over {QUERIES} random queries. The filter is "
-        f"on a random column, and has been used before. The indexes are {indexes}.",
+        f"Recall@10 against exact search, and the time of one query in Python, over {QUERIES} random queries.\n"
+        f"The filter is on a random column, and has been used before. The indexes are {indexes}.",
         _table(
             ["Items that pass", *(f"{100 * it:g}%" for it in SHARES)],
             [[title, *(cells[f"{kind} {it}"] for it in SHARES)] for kind, title in kinds.items()],
@@ -70,9 +71,9 @@ def _server(results: dict[str, Any]) -> list[str]:
     ]
     return [
         "## The server",
-        "An open-loop client on the same two cores asks for uniformly drawn ids, with k = 10; a history has five items. "
-        "Latency counts from when a request was due. Sage caches no response. In the last row, the updates that publish "
-        "the versions run on those cores too.",
+        "An open-loop client on the same two cores asks for uniformly drawn ids, with k = 10; a history has five\n"
+        "items. Latency counts from when a request was due. Sage caches no response. In the last row, the updates\n"
+        "that publish the versions run on those cores too.",
         _table(["Query", "A second", "Requests", "Failed", "p50, ms", "p99, ms"], rows),
     ]
 

@@ -50,9 +50,9 @@ def _held(output: Path, port: int, kind: str, rate: int, seconds: int) -> dict[s
 def server(trained: Path, folder: Path, scale: float) -> dict[str, Any]:
     rows = {
         "similar": ("similar", 1000, 15),
-        "similar, faster": ("similar", 2000, 5),
-        "re-ranked": ("for", 300, 6),
-        "history": ("history", 200, 6),
+        "similar, faster": ("similar", 1500, 5),
+        "re-ranked": ("for", 200, 8),
+        "history": ("history", 200, 8),
     }
     with _served(trained) as port:
         figures = {name: _held(trained, port, *rule) for name, rule in rows.items()}

@@ -132,7 +132,7 @@ class Index:
         def recall(part: slice) -> float:
             return float(np.mean(self._fetch(queries[part], k)[1] >= needed[part]))
 
-        effort = 8
+        effort = 4 if knob == "nprobe" else 16
         while knob:
             self.about["effort"] = f"{knob}={min(effort, most)}"
             self.__dict__.pop("_faiss", None)
@@ -166,7 +166,10 @@ class Index:
         return faiss.SearchParametersIVF(nprobe=min(index.nlist, round(effort * index.nprobe)))
 
     def _fetch(self, queries: np.ndarray, count: int, effort: float = 1) -> tuple[np.ndarray, np.ndarray]:
+        import faiss
+
         assert self.about
+        faiss.omp_set_num_threads(min(thread_count(), len(queries)))  # the setting is each thread's own
         widened, settings = _widened(queries, self._faiss.d), self._wider(effort)
         if self.about["exact_scores"]:
             scores, rows = self._faiss.search(widened, count, params=settings)
@@ -210,7 +213,7 @@ class Index:
         lengths = barred.lengths
         spare = int(lengths[0]) if len(lengths) == 1 else int(np.sort(lengths)[9 * len(lengths) // 10 :][:1].sum())
         count = min(len(self.vectors), math.ceil((k + spare) * surplus) + 2 * (allowed is not None))
-        rows, scores = self._fetch(queries, max(count, k), surplus**0.4)
+        rows, scores = self._fetch(queries, max(count, k), (count / RECALL_AT) ** 0.4 * surplus**0.2)
         usable = rows >= 0 if allowed is None else (rows >= 0) & allowed[rows]
         if len(queries) == 1:  # the common query, kept to a few array operations
             usable[0] &= (rows[0, :, None] != barred.values).all(1) if spare < 16 else ~np.isin(rows[0], barred.values)

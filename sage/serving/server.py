@@ -26,6 +26,7 @@ def run_server(location: str, host: str, port: int, token: str | None) -> None:
         raise JobError(f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --host or --port.") from None
     with listener:
         app = create_app(location, token)
+        sys.setswitchinterval(0.0005)  # a search that needs the interpreter back should not wait 5 ms for it
         gc.freeze()  # or a full collection would walk every imported module, with all requests waiting
         shown = f"[{address[0]}]" if family == socket.AF_INET6 else address[0]
         print(f"Serving {location} at http://{shown}:{listener.getsockname()[1]}/", file=sys.stderr, flush=True)
