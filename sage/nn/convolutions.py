@@ -16,10 +16,9 @@ from sage.nn.graphsage import glorot
 from sage.nn.options import read_options
 from sage.nn.passing import MessagePassing, own_degrees
 
-# For a few labels, as in the citation benchmarks.
-REGULARISED = {
+REGULARISED: dict[str, dict[str, Any]] = {
     "model": {"dropout": 0.5},
-    "train": {"learning_rate": 0.01, "table_learning_rate": 0.3, "weight_decay": 0.01},
+    "train": {"learning_rate": 0.01, "table_learning_rate": 0.3, "weight_decay": "auto"},
 }
 
 
@@ -61,9 +60,10 @@ class ChebNet(MessagePassing):
     """
 
     defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
-        "*": {"model": {"fanouts": [10, 10, 5, 5]}},
+        "*": {"model": {"fanouts": [10, 10, 5, 5], "hidden": 64}},
         "classify-nodes": REGULARISED,
     }
+    decay = 0.02
     threads_itself = True
 
     def __init__(self, shape: Shape) -> None:

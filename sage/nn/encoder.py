@@ -53,6 +53,8 @@ class Encoder(nn.Module):
     threads_itself = False
     # The length that rows of id and token tables start with.
     initial_length = 0.1
+    # What `train.weight_decay: auto` is where labels are few.
+    decay = 0.01
     # Whether export samples neighbours as training did, in place of reading them all.
     samples_for_export = False
     # The tasks that it can do; empty for any.

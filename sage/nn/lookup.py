@@ -53,7 +53,7 @@ class DeepWalk(Lookup):
         "*": {"train": {"batch_size": 256, "negatives": 5, "table_learning_rate": 0.5}}
     }
     options: ClassVar[type[WalkOptions]] = WalkOptions
-    initial_length = 0.5
+    initial_length = 0.03
 
     @classmethod
     def input_width(cls, job: Job) -> int:

@@ -20,7 +20,7 @@ class PlanetoidOptions(WalkOptions):
     window: PositiveInt = 8
     walks: PositiveInt = 256
     graph_context: NonNegativeFloat = 1.0
-    label_context: NonNegativeFloat = 0.1
+    label_context: NonNegativeFloat = 0.03
 
 
 class Planetoid(Encoder):
@@ -33,12 +33,12 @@ class Planetoid(Encoder):
     defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
         "*": {
             "model": {"hidden": 64, "dropout": 0.5},
-            "train": {"learning_rate": 0.01, "table_learning_rate": 0.3, "negatives": 1, "patience": 10},
+            "train": {"learning_rate": 0.01, "table_learning_rate": 0.3, "negatives": 1, "weight_decay": "auto", "patience": 10},
         }
     }
     tasks: ClassVar[tuple[str, ...]] = ("classify-nodes",)
     reads, reads_inputs = "self", "apart"
-    fixed_layers = 2
+    fixed_layers, decay = 2, 1e-4
     inductive, instead = False, "planetoid-inductive"
 
     def __init__(self, shape: Shape) -> None:

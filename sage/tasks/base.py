@@ -56,6 +56,11 @@ class Task(ABC):
     def length(self) -> tuple[int, int]:
         """The steps in an epoch, and the steps to train for if the job does not say. 0 is none, whatever it says."""
 
+    @property
+    def weight_decay(self) -> float:
+        given = self.job.train.weight_decay
+        return 0.0 if given == "auto" else given or 0.0
+
     def start(self) -> None:
         """Work out, before the first step, the weights that do not start at random."""
         if self.network.encoder.reads == "everyone":

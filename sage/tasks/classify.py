@@ -30,7 +30,7 @@ from sage.tasks.base import Task
 from sage.tasks.labels import NONE, Labels
 from sage.training.workers import Workers
 
-_MOST_VALIDATED = 10_000
+_MOST_VALIDATED, _FEW_LABELS = 10_000, 150
 _KNOWN_COUNT = ("Micro F1, count known", "each is told how many labels it has, as in most papers")
 
 
@@ -77,6 +77,13 @@ class ClassifyNodes(Task):
     def length(self) -> tuple[int, int]:
         steps = math.ceil(len(self._trained) / (self.job.train.batch_size or 1))
         return steps, usual_steps(steps)
+
+    @property
+    def weight_decay(self) -> float:
+        """A fixed prior on the weights counts for less beside more labels."""
+        if self.job.train.weight_decay != "auto":
+            return super().weight_decay
+        return self.network.encoder.decay * min(1, _FEW_LABELS / len(self._trained))
 
     @property
     def can_validate(self) -> bool:

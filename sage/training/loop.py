@@ -35,6 +35,9 @@ class Trainable(Protocol):
     network: Network
     metric: str
 
+    @property
+    def weight_decay(self) -> float: ...
+
     def batch(self, step: int, workers: Workers) -> Any:
         """This worker's part of the step's global batch."""
 
@@ -83,7 +86,7 @@ class Loop:
         # The spare parameter lets a model with only tables use the same optimiser and DDP.
         self.objective.spare = nn.Parameter(torch.zeros(1, device=self.network.device))
         parameters = list(self.objective.parameters())
-        self.optimiser = torch.optim.Adam(parameters, weight_decay=job.train.weight_decay or 0.0, fused=True)
+        self.optimiser = torch.optim.Adam(parameters, weight_decay=task.weight_decay, fused=True)
         if self.workers.count > 1:
             self.objective = nn.parallel.DistributedDataParallel(self.objective, find_unused_parameters=True)
         self.step, self.seconds = 0, 0.0
@@ -166,7 +169,7 @@ class Loop:
         self.optimiser.step()
         self.optimiser.zero_grad()
         for table in self.network.tables.values():
-            push_gradients(table, self.workers, rate * options.table_learning_rate, options.weight_decay or 0.0)
+            push_gradients(table, self.workers, rate * options.table_learning_rate, self.task.weight_decay)
         # Reading the loss waits for the device, so the batch's memory is safe to reuse after it.
         value = float(self.workers.total(loss.detach()))
         if not math.isfinite(value):
