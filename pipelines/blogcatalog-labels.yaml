@@ -9,3 +9,4 @@ edges:
     source: {type: blogger, column: src}
     target: {type: blogger, column: dst}
 split: {valid: 0.05, test: 0.5}
+model: planetoid  # with no features, it learns from the walks what the labels alone cannot teach

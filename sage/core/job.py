@@ -234,8 +234,9 @@ class Train(Section):
     learning_rate: PositiveFloat | None = Field(default=None, description="For the dense weights.")
     table_learning_rate: PositiveFloat | None = Field(default=None, description="For id and token tables.")
     weight_decay: NonNegativeFloat | Literal["auto"] | None = Field(
-        default=None, description="L2 penalty on the dense weights and the rows that a step reads. "
-        "To classify, `auto` is strong for a few labels and fades with more."
+        default=None,
+        description="L2 penalty on the dense weights and the rows that a step reads. "
+        "`auto` suits it to the number of labels, or to the walks.",
     )
     warmup: Fraction | None = Field(default=None, description="Share of the steps over which learning rates rise.")
     patience: PositiveInt | None = Field(default=None, description="Validations without a gain before stopping.")

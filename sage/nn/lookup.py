@@ -38,7 +38,7 @@ class Lookup(Encoder):
 
 class WalkOptions(Section):
     length: int = Field(default=40, ge=2)
-    window: PositiveInt = 10
+    window: PositiveInt = 3
 
 
 class BiasedWalkOptions(WalkOptions):
@@ -47,10 +47,13 @@ class BiasedWalkOptions(WalkOptions):
 
 
 class DeepWalk(Lookup):
-    """Perozzi et al. 2014: skip-gram with negative sampling on random walks. A row is [vector | context]."""
+    """Perozzi et al. 2014: skip-gram with negative sampling on random walks.
+
+    A row is [vector | context], and a node's output is their sum, in which the noise of each partly cancels.
+    """
 
     defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
-        "*": {"train": {"batch_size": 256, "negatives": 5, "table_learning_rate": 0.5}}
+        "*": {"train": {"batch_size": 256, "negatives": 1, "table_learning_rate": 2.0, "weight_decay": "auto"}}
     }
     options: ClassVar[type[WalkOptions]] = WalkOptions
     initial_length = 0.03
@@ -60,7 +63,8 @@ class DeepWalk(Lookup):
         return 2 * (job.model.dim or 0)
 
     def layer(self, depth: int, h: Tensor, block: Block) -> Tensor:
-        return own_rows(h, block)[:, : self.shape.outputs]
+        vectors, contexts = own_rows(h, block).chunk(2, dim=1)
+        return vectors + contexts
 
 
 class Node2Vec(DeepWalk):

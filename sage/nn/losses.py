@@ -1,5 +1,6 @@
 """Losses that rank each query's targets above negatives. Vectors have length 1."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -137,7 +138,12 @@ def ranking_loss(queries: Tensor, candidates: Tensor, contrast: Contrast, option
     return loss
 
 
-def skip_gram_loss(vectors: Tensor, contexts: Tensor, offsets: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
-    """The logistic loss of each vector against its list of contexts; a negative weight marks a negative."""
+def skip_gram_loss(
+    vectors: Tensor, contexts: Tensor, offsets: Tensor, rows: Tensor, weights: Tensor, negatives: int
+) -> Tensor:
+    """The logistic loss of each vector against its list of contexts; a negative weight marks a negative.
+
+    Scores are offset by the prior odds of so many `negatives`, so that the vectors need not learn them.
+    """
     products, _ = scores(vectors.contiguous(), contexts.contiguous(), offsets, rows)
-    return functional.softplus(products * -weights.sign()) @ weights.abs()
+    return functional.softplus((products - math.log(negatives)) * -weights.sign()) @ weights.abs()

@@ -33,7 +33,13 @@ class Planetoid(Encoder):
     defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
         "*": {
             "model": {"hidden": 64, "dropout": 0.5},
-            "train": {"learning_rate": 0.01, "table_learning_rate": 0.3, "negatives": 1, "weight_decay": "auto", "patience": 10},
+            "train": {
+                "learning_rate": 0.01,
+                "table_learning_rate": 0.3,
+                "negatives": 1,
+                "weight_decay": "auto",
+                "patience": 10,
+            },
         }
     }
     tasks: ClassVar[tuple[str, ...]] = ("classify-nodes",)

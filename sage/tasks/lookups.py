@@ -21,7 +21,8 @@ from sage.store.graph import StoredGraph
 from sage.tasks.links import LinkTask
 from sage.training.workers import Workers
 
-_WALKS_A_NODE, _FEWEST_STEPS = 10, 100
+_WALKS_A_NODE, _FEWEST_STEPS = 20, 100
+_DECAY_A_VISIT = 0.1
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,13 @@ class WalkTask(LinkTask):
         steps = math.ceil(len(self._corpus.origins) / (self.job.train.batch_size or 1))
         return steps, max(_WALKS_A_NODE * steps, _FEWEST_STEPS)
 
+    @property
+    def weight_decay(self) -> float:
+        """The loss is a mean over a step's visits. Decay keeps the vectors from fitting the walks' noise."""
+        if self.job.train.weight_decay != "auto":
+            return super().weight_decay
+        return _DECAY_A_VISIT * self.length()[0] / (len(self._corpus.origins) * self._options.length)
+
     def batch(self, step: int, workers: Workers) -> Any:
         train = self.job.train
         pairs = self._corpus.pairs(
@@ -70,7 +78,14 @@ class WalkTask(LinkTask):
 
     def loss(self, batch: Any) -> Tensor:
         vectors, contexts = self.network.inputs(batch.inputs, self.network.device).chunk(2, dim=1)
-        return skip_gram_loss(vectors, contexts, batch.pairs.offsets, batch.pairs.contexts, batch.pairs.weights)
+        return skip_gram_loss(
+            vectors,
+            contexts,
+            batch.pairs.offsets,
+            batch.pairs.contexts,
+            batch.pairs.weights,
+            self.job.train.negatives or 1,
+        )
 
 
 class SolvedTask(LinkTask):

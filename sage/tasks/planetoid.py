@@ -72,7 +72,13 @@ class PlanetoidTask(ClassifyNodes):
 
     def loss(self, batch: Any) -> Tensor:
         pairs, options = batch.walks.pairs, self._options
-        by_graph = skip_gram_loss(*self._as_contexts(batch.walks.inputs), pairs.offsets, pairs.contexts, pairs.weights)
+        by_graph = skip_gram_loss(
+            *self._as_contexts(batch.walks.inputs),
+            pairs.offsets,
+            pairs.contexts,
+            pairs.weights,
+            self.job.train.negatives or 1,
+        )
         embeddings, contexts = self._as_contexts(batch.peers)
         by_label = (functional.softplus(embeddings @ contexts.T * -batch.alike.sign()) * batch.alike.abs()).sum()
         context = options.graph_context * by_graph + options.label_context * by_label

@@ -5,6 +5,7 @@ from typing import Any
 from sage.core.errors import JobError
 from sage.core.job import Job
 from sage.core.plugins import load_class
+from sage.nn.convolutions import REGULARISED
 from sage.nn.history import HistoryEncoder
 from sage.nn.lookup import DeepWalk, Solved
 from sage.nn.planetoid import Planetoid
@@ -58,6 +59,8 @@ def completed(job: Job) -> Job:
         return _with_defaults(kind.with_model(job), kind.defaults, _COMMON)
     job = task_class(job).settled(job)
     encoder = encoder_class(job)
+    if job.model.name == "sage" and job.task == "classify-nodes":
+        job = _with_defaults(job, REGULARISED)
     job = _with_defaults(job, encoder.defaults.get(job.task, {}), encoder.defaults.get("*", {}))
     job = _with_defaults(job, _BY_LOSS.get(job.train.loss, {}), task_class(job).defaults, _COMMON)
     for role in SAMPLERS:
