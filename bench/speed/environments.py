@@ -35,6 +35,8 @@ def _recipe(name: str) -> list[list[str]]:
             [inside, *_PIP, *wanted, "packaging"],
             [inside, "-c", "import dgl.graphbolt"],
         ]
+    if name == "walks":  # PecanPy needs NumPy 1
+        return [[sys.executable, "-m", "venv", folder], [inside, *_PIP, "gensim==4.4.0", "pecanpy==2.0.9"]]
     # pyg-lib is not on PyPI.
     conda = next(filter(shutil.which, ("micromamba", "mamba", "conda")), "micromamba")
     wanted = ["python=3.11", "pytorch=2.7.*=cpu_mkl*", "pyg-lib=0.4.0=cpu*", "pip"]

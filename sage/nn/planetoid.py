@@ -19,8 +19,8 @@ class PlanetoidOptions(WalkOptions):
     length: int = Field(default=20, ge=2)
     window: PositiveInt = 8
     walks: PositiveInt = 256
-    graph_context: NonNegativeFloat = 1.0
-    label_context: NonNegativeFloat = 0.03
+    graph_context: NonNegativeFloat = 10.0
+    label_context: NonNegativeFloat = 0.1
 
 
 class Planetoid(Encoder):
@@ -35,7 +35,7 @@ class Planetoid(Encoder):
             "model": {"hidden": 64, "dropout": 0.5},
             "train": {
                 "learning_rate": 0.01,
-                "table_learning_rate": 0.3,
+                "table_learning_rate": 1.0,
                 "negatives": 1,
                 "weight_decay": "auto",
                 "patience": 10,
@@ -44,7 +44,7 @@ class Planetoid(Encoder):
     }
     tasks: ClassVar[tuple[str, ...]] = ("classify-nodes",)
     reads, reads_inputs = "self", "apart"
-    fixed_layers, decay = 2, 1e-4
+    fixed_layers, decay = 2, 5e-4
     inductive, instead = False, "planetoid-inductive"
 
     def __init__(self, shape: Shape) -> None:
