@@ -1,19 +1,23 @@
 """The files in deploy/, as far as they can be checked without a container engine, Kubernetes or a cloud."""
 
+import importlib
 import json
 import re
 import shlex
 import tomllib
 from pathlib import Path
 
+import httpx
 import pytest
 import typer.main
 import yaml
 from packaging.requirements import Requirement
 
 from sage.cli import app
+from sage.cluster.session import ray_session
 from sage.core.files import is_url
 from sage.core.jobfile import load_job, path_slots
+from tests.test_s3 import free_ports
 
 ray = pytest.importorskip("ray")
 ROOT = Path(__file__).parent.parent
@@ -76,6 +80,34 @@ def test_the_cluster_file_meets_rays_schema_and_rays_command_line():
     assert head["head"] and worker["address"].endswith(f":{head['port']}")
 
 
-@pytest.mark.parametrize("name", ["rayjob.yaml", "cluster.yaml"])
+@pytest.mark.parametrize("name", ["rayjob.yaml", "rayservice.yaml", "cluster.yaml"])
 def test_the_image_named_is_of_this_version(name):
     assert set(re.findall(r"image: \S+/(\S+)", text(name))) == {f"{PROJECT['name']}:{PROJECT['version']}"}
+
+
+def test_the_rayservice_serves_the_app_on_ray_serve(shop_model, monkeypatch):
+    from ray import serve
+    from ray.serve.schema import ServeDeploySchema
+
+    (settings,) = ServeDeploySchema(
+        **yaml.safe_load(yaml.safe_load(text("rayservice.yaml"))["spec"]["serveConfigV2"])
+    ).applications
+    module, name = settings.import_path.split(":")
+    application = getattr(importlib.import_module(module), name)(
+        settings.args | {"output": shop_model.published.output.url}
+    )
+    monkeypatch.setenv("SAGE_TOKEN", "sesame")
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    with (
+        ray_session(1, False),
+        httpx.Client(base_url=f"http://127.0.0.1:{(port := free_ports(1)[0])}", trust_env=False, timeout=120) as client,
+    ):
+        serve.start(http_options={"host": "127.0.0.1", "port": port})
+        try:
+            serve.run(application)
+            assert list(serve.status().applications["default"].deployments) == [settings.deployments[0].name]
+            assert [client.get(path).status_code for path in ("/", "/health", "/similar?id=1")] == [200, 200, 401]
+            found = client.get("/recommend?for=1", headers={"Authorization": "Bearer sesame"}).json()
+        finally:
+            serve.shutdown()
+    assert [row["id"] for row in found] == shop_model.recommend([1])["id"].to_pylist()

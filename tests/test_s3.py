@@ -13,6 +13,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import fsspec
+import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
@@ -220,3 +221,18 @@ def test_mistyped_urls(s3, shop, tmp_path):
     with pytest.raises(StoreError, match=r"s3://shpo/run.* cannot be used"):
         sage.run(shop_job(shop, "s3://shpo/run"), quiet=True)
     assert s3fs.S3FileSystem(key="admin", secret="admin").ls("", refresh=True) == ["shop"]
+
+
+def test_updates_and_erasure_on_s3_reach_other_machines_caches(s3, shop, tmp_path, monkeypatch, capsys):
+    def on(machine):
+        monkeypatch.setenv("SAGE_CACHE", str(tmp_path / machine))
+        return sage.load("s3://shop/live")
+
+    secret = b"a title to forget"
+    sage.run(shop_job(shop, "s3://shop/live", **QUICK), quiet=True)
+    on("writer").update(nodes={"item": pa.table({"item": [900], "title": [secret.decode()]})})
+    assert on("reader").similar([1], only=[900])["title"].to_pylist() == [secret.decode()]
+    assert secret in everything_written(s3, "shop/live", tmp_path, capsys.readouterr())
+    on("writer").erase({"item": [900, 5]})
+    assert len(on("reader").similar([1], k=300)) == 238
+    assert secret not in everything_written(s3, "shop/live", tmp_path, capsys.readouterr())

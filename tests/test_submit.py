@@ -201,6 +201,13 @@ def test_export_and_recommend_run_on_the_cluster(cluster, submitted, tmp_path):
     assert pq.read_table(tmp_path / "recs.parquet")["id"].to_pylist() == expected["id"].to_pylist()
 
 
+def test_an_update_runs_on_the_cluster(cluster, own_model, tmp_path):
+    (tmp_path / "gone.csv").write_text("item\n5\n")
+    result = cluster.run("update", own_model.published.output, "--remove", "item=gone.csv", cwd=tmp_path)
+    assert result.returncode == 0 and "Nodes removed: 1 item." in result.stderr, result.stderr
+    assert sage.load(own_model.published.output.url).info()["nodes"]["item"] == 239
+
+
 def depend_on_something_new(folder, index):
     """To a command run in `folder`, Sage needs one more library, of which `index` has a wheel."""
     (about := folder / "sage_graph-0.1.0.dist-info").mkdir()

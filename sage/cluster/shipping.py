@@ -40,6 +40,9 @@ def own_code(job: Job | None) -> dict[str, Path]:
     return files
 
 
+_ONLY_TO_SERVE = ("fastapi", "prometheus-client", "uvicorn")
+
+
 def requirements(job: Job | None, paths: Iterable[str]) -> list[str]:
     """What this job needs on a node. Markers on Python's version are left for the node to judge."""
     try:
@@ -60,7 +63,8 @@ def requirements(job: Job | None, paths: Iterable[str]) -> list[str]:
             if not any(need.marker.evaluate({"extra": extra}) for extra in extras):
                 continue
             need.marker = None
-        if need.name != "dgl" or with_dgl:
+        need.extras -= {"serve"}
+        if need.name not in _ONLY_TO_SERVE and (need.name != "dgl" or with_dgl):
             needs.append(str(need))
     return needs
 

@@ -52,7 +52,9 @@ def live_version(output: Folder) -> Version:
 
 def _follow_erasure(output: Folder, stamp: str | None) -> None:
     """Another machine's erasure cannot reach this one's cache, so the first reader here empties it."""
-    if stamp and output.mirror.exists() and not (marker := output.mirror / f".erased-{stamp}").exists():
+    marker = output.mirror / f".erased-{stamp}"
+    if stamp and (output.remote or output.mirror.exists()) and not marker.exists():
+        output.mirror.mkdir(parents=True, exist_ok=True)
         for folder in filter(os.path.isdir, output.mirror.iterdir()):
             shutil.rmtree(folder, ignore_errors=True)
         marker.touch()

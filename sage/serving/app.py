@@ -23,6 +23,7 @@ from sage.serving.browsing import Browser
 from sage.serving.following import Follower
 from sage.serving.guard import Guard, Metrics
 from sage.serving.schemas import MOST_QUERIES, Embed, Embedding, Recommend, RecommendQuery, Result, Similar
+from sage.serving.shortcut import Shortcut
 
 _PAGE = {
     "/": ("page.html", "text/html"),
@@ -55,6 +56,10 @@ class Service:
             yield
         self.follower.stop()
 
+    def _refusal(self, error: SageError) -> Response:
+        status = 404 if isinstance(error, UnknownId) else 503 if isinstance(error, StoreError) else 400
+        return _json({"detail": str(error).replace(self.follower.location, "The model")}, status)
+
     async def batched(self, kind: Any, question: Any, answer: Callable[[Model, list[Any]], list[Any]]) -> Response:
         def answer_all(questions: list[Any]) -> list[Any]:
             results = answer(model := self.follower.model, questions)
@@ -62,7 +67,7 @@ class Service:
             if any(isinstance(it, StoreError) for it in results) and self.follower.refresh() is not model:
                 return answer_all(questions)
             headers = {"Sage-Version": str(model.version)}
-            return [it if isinstance(it, Exception) else _json(it, headers=headers) for it in results]
+            return [self._refusal(it) if isinstance(it, SageError) else _json(it, headers=headers) for it in results]
 
         response: Response = await self._batcher.ask(kind, question, answer_all)
         return response
@@ -143,7 +148,11 @@ def _add_browsing(app: FastAPI, service: Service) -> None:
     @app.get("/map")
     async def layout() -> Response:
         """The most connected items, with `x` and `y` from t-SNE of their vectors."""
-        return await service.batched("map", None, lambda model, askers: [browser.map(model)] * len(askers))
+        return await service.batched(
+            "map",
+            None,
+            lambda model, askers: answers.each_or_all(askers, lambda some: [browser.map(model)] * len(some)),
+        )
 
     for path, (name, kind) in _PAGE.items():
         content = (files("sage.serving") / "static" / name).read_bytes()
@@ -165,11 +174,6 @@ def _add_operations(app: FastAPI, service: Service) -> None:
         """For Prometheus."""
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    @app.exception_handler(SageError)
-    async def refuse(request: Request, error: SageError) -> Response:
-        status = 404 if isinstance(error, UnknownId) else 503 if isinstance(error, StoreError) else 400
-        return _json({"detail": str(error).replace(service.follower.location, "The model")}, status)
-
     @app.exception_handler(RequestValidationError)
     async def refuse_form(request: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
@@ -184,5 +188,6 @@ def create_app(location: str, token: str | None = None) -> FastAPI:
     app = FastAPI(title="Sage", version=__version__, lifespan=service.running, docs_url=None, redoc_url=None)
     for add in (_add_queries, _add_browsing, _add_operations):
         add(app, service)
+    app.add_middleware(Shortcut, forms={"/similar": Similar, "/recommend": RecommendQuery}, answer=service.ranked)
     app.add_middleware(Guard, token=token, metrics=service.metrics)
     return app

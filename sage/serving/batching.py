@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Executor
 from typing import Any
 
-from fastapi import HTTPException
+from fastapi.responses import JSONResponse
 
 Answer = Callable[[list[Any]], list[Any]]  # for each question its result, or its exception
 MOST_WAITING, _MOST_TOGETHER = 4096, 128
@@ -20,7 +20,9 @@ class Batcher:
     async def ask(self, kind: Hashable, question: Any, answer: Answer) -> Any:
         """Questions of one `kind` must have the same `answer`."""
         if self._waiting >= MOST_WAITING:
-            raise HTTPException(503, "Too many requests are waiting. Try again shortly.", {"Retry-After": "1"})
+            return JSONResponse(
+                {"detail": "Too many requests are waiting. Try again shortly."}, 503, {"Retry-After": "1"}
+            )
         future = asyncio.get_running_loop().create_future()
         idle = kind not in self._queues
         self._queues.setdefault(kind, []).append((question, future))

@@ -82,6 +82,6 @@ class Guard:
             else:
                 await self._app(scope, counted, noted)
         finally:
-            route = getattr(scope.get("route"), "path", "other")
+            route = scope.get("shortcut") or getattr(scope.get("route"), "path", "other")
             self._metrics.requests.labels(route, status).inc()
             self._metrics.seconds.labels(route).observe(time.perf_counter() - started)

@@ -1,7 +1,10 @@
-"""Write keys.md from the job's schema: `python docs/keys.py`."""
+"""Write keys.md from the job's schema, and commands.md from the command line's: `python docs/references.py`."""
 
 from pathlib import Path
 
+import typer.main
+
+from sage.cli import app
 from sage.core import job
 
 SECTIONS = {
@@ -25,7 +28,7 @@ run used.
 """
 
 
-def page() -> str:
+def keys() -> str:
     lines = [INTRO]
     for title, section in SECTIONS.items():
         lines += [f"## {title}\n", "| Key | Default | Meaning |", "| --- | --- | --- |"]
@@ -45,5 +48,27 @@ def page() -> str:
     return "\n".join(lines)
 
 
+def commands() -> str:
+    lines = ["# Commands\n", "`sage COMMAND --help` prints the same. A mistake exits 2 with one message.\n"]
+    for name, command in typer.main.get_command(app).commands.items():
+        shown = [it for it in command.params if not it.hidden]
+        arguments = [it.metavar for it in shown if it.param_type_name == "argument"]
+        lines += [
+            f"## `sage {' '.join([name, *arguments])}`\n",
+            f"{command.help}\n",
+            "| Option | Meaning |",
+            "| --- | --- |",
+        ]
+        for it in shown:
+            flags = [", ".join([*it.opts, *it.secondary_opts])] * (it.param_type_name == "option")
+            default = f" Default: {it.default}." if it.default else ""
+            lines.append(f"| `{' '.join(filter(None, [*flags, it.metavar]))}` | {it.help}{default} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+PAGES = {"keys.md": keys, "commands.md": commands}
+
 if __name__ == "__main__":
-    Path(__file__).with_suffix(".md").write_text(page())
+    for file, page in PAGES.items():
+        Path(__file__).with_name(file).write_text(page(), "utf-8")
