@@ -33,7 +33,8 @@ def _joined(model: Segment, name: str, vectors: np.ndarray, first: int, shards: 
     """`vectors` start at row `first`."""
     spans = [range(shard["rows"][0] - first, shard["rows"][1] - first) for shard in shards]
     opened = {
-        span: Index.open(vectors[span.start : span.stop], shard, partial(model.fetch, _file(name, shard)))
+        span: model.opened.get(file := _file(name, shard))
+        or model.opened.setdefault(file, Index.open(vectors[span.start : span.stop], shard, partial(model.fetch, file)))
         for span, shard in zip(spans, shards, strict=True)
     }
     return opened[spans[0]] if len(spans) == 1 else MergedIndex(vectors, opened)

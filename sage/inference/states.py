@@ -1,7 +1,9 @@
 """Node states between passes: stored rows, with those of changed and new nodes laid over them."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +15,7 @@ from sage.store.live import LiveGraph
 
 # Bounds the cost of a hub.
 MOST_NEIGHBOURS = 1024
+_WORTH_A_COMPILER = 1 << 19  # edges; for fewer, loading Numba takes longer than the work
 
 
 def _not_local() -> FeatureRows:
@@ -131,9 +134,16 @@ class States:
 
     def pool(self, name: str, lists: Adjacency, weights: np.ndarray | None = None) -> np.ndarray:
         """Each list's weighted sum of its neighbours' states or, with no weights, their mean."""
+        table, rows = self.table(name, lists.indices)
+        if len(self.positions) and len(rows) < _WORTH_A_COMPILER and "numba" not in sys.modules:
+            shares = np.repeat(1 / np.maximum(lists.degrees, 1), lists.degrees) if weights is None else weights
+            sums = [
+                shares[start:stop].astype(np.float32) @ table[rows[start:stop]]
+                for start, stop in pairwise(lists.indptr)
+            ]
+            return np.array(sums, np.float32).reshape(len(lists), table.shape[1])
         from sage.kernels.host import gather_sum
 
-        table, rows = self.table(name, lists.indices)
         return gather_sum(table, lists.indptr, rows, weights)
 
 

@@ -15,7 +15,7 @@ from sage.query.given import NodeTables
 from sage.query.new_edges import Merged, NewEdges
 from sage.store.graph import StoredGraph, has_features
 from sage.store.live import LiveGraph
-from sage.tables.interning import stable_keys
+from sage.tables.ids import stable_keys
 from sage.tables.pretrained import encoded_column
 from sage.tables.readers import EdgeRows, concat_columns, concat_ids
 

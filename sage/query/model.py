@@ -32,8 +32,8 @@ class Model:
     leave out, and `only` lists, or names a table of, the ids to choose from. `exact` searches without the index.
     """
 
-    def __init__(self, location: Location, hosts: Hosts | None = None) -> None:
-        self._open(Published(location, hosts))
+    def __init__(self, location: Location | Published, hosts: Hosts | None = None) -> None:
+        self._open(location if isinstance(location, Published) else Published(location, hosts))
 
     def _open(self, published: Published) -> None:
         self.published, self.job, self._catalogue = published, published.job, published.catalogue
@@ -199,10 +199,9 @@ class Model:
         return described(self.published, self.report)
 
     def _change(self, write: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
-        output, hosts = self.published.output, self.published.graph.hosts
-        with writing_to(output):
-            summary = write(output, hosts, *arguments)
-        self._open(Published(output.url, hosts))
+        with writing_to(self.published.output):
+            summary = write(self.published, *arguments)
+        self._open(self.published.as_of())
         return summary
 
     def update(

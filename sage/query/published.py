@@ -18,7 +18,6 @@ from sage.core.spread import Piece, Spread, lend
 from sage.inference.states import ByRow, Chunk, Rows, States, patched
 from sage.query.results import Catalogue
 from sage.store import versions
-from sage.store.corpus import Corpus
 from sage.store.deltas import Delta, tables_named
 from sage.store.graph import StoredGraph, has_features
 from sage.store.live import LiveGraph
@@ -31,12 +30,15 @@ if TYPE_CHECKING:
     from sage.training.network import Network
 
 
-def open_graph(output: Folder, version: Version) -> StoredGraph:
+def stored_job(output: Folder, version: Version) -> Job:
     try:
-        job = Job.model_validate(version["job"])
+        return Job.model_validate(version["job"])
     except ValueError:
         raise StoreError(f"{output} was made with job settings that this Sage lacks. Upgrade Sage.") from None
-    return (Corpus if job.text else StoredGraph)(Segment(output, version["graph"]), job)
+
+
+def open_graph(output: Folder, version: Version) -> StoredGraph:
+    return StoredGraph(Segment(output, version["graph"]), stored_job(output, version))
 
 
 def live_version(output: Folder) -> Version:
@@ -71,24 +73,38 @@ class Published:
     """`graph` and `segment` are the last export's, and `live` is that graph with the updates since."""
 
     def __init__(
-        self, location: str | os.PathLike[str], hosts: Hosts | None = None, version: Version | None = None
+        self,
+        location: str | os.PathLike[str],
+        hosts: Hosts | None = None,
+        version: Version | None = None,
+        beside: "Published | None" = None,
     ) -> None:
-        """With `hosts`, the graph and the states lie with them. The version is the live one, unless it is given."""
+        """With `hosts`, the graph and the states lie with them. The version is the live one, unless it is given.
+
+        What it has in common with the version `beside` it is not opened again.
+        """
         self.output = Folder(location)
-        self.version = version or live_version(self.output)
-        versions.hold(self.output, self.version["version"], self)
-        self.graph = open_graph(self.output, self.version)
+        self.version = version = version or live_version(self.output)
+        versions.hold(self.output, version["version"], self)
+        opened = beside._segments if beside and beside.version["erased"] == version["erased"] else {}
+        self._segments: dict[str, Segment] = {
+            it: opened.get(it) or Segment(self.output, it) for it in versions.segments_of(version)
+        }
+        self.job, self.segment = stored_job(self.output, version), self._segments[version["model"]]
+        self.graph, self._weights = (
+            StoredGraph(self._segments[version["graph"]], self.job),
+            self._segments[version["weights"]],
+        )
         if hosts and hosts.count > 1:
             from sage.store.sharded import ShardedGraph
 
-            self.graph = ShardedGraph(self.graph.segment, self.graph.job, hosts)
-        self.job, self.segment = self.graph.job, Segment(self.output, self.version["model"])
-        self.live = LiveGraph(self.graph, [Delta({}, Segment(self.output, it)) for it in self.version["deltas"]])
+            self.graph = ShardedGraph(self.graph.segment, self.job, hosts)
+        self.live = LiveGraph(self.graph, [Delta({}, self._segments[name]) for name in version["deltas"]])
         self._states: dict[str, Rows] = {}
         self._catalogues: dict[str, Catalogue] = {}
 
-    def as_of(self, version: Version) -> "Published":
-        return Published(self.output.url, self.graph.hosts, version)
+    def as_of(self, version: Version | None = None) -> "Published":
+        return Published(self.output.url, self.graph.hosts, version, self)
 
     def catalogue(self, node_type: str) -> Catalogue:
         if node_type not in self._catalogues:
@@ -109,10 +125,6 @@ class Published:
         """As an array of the catalogue's rows, or of these."""
         state = self.state(f"{space}/{node_type}")
         return ByRow(self.live, node_type, state, rows) if state.patch or rows is not None else state.values
-
-    @cached_property
-    def _weights(self) -> Segment:
-        return Segment(self.output, self.version["weights"])
 
     @cached_property
     def network(self) -> "Network":

@@ -12,29 +12,29 @@ from sage.store import versions
 _LOG = logging.getLogger("sage.serving")
 
 
-def _warmed(location: str) -> Model:
-    """With its files opened and its kernels loaded, by one query of each kind."""
-    model = Model(location)
-    job, first = model.job, lambda name: model.published.catalogue(name).example
+def _warmed(model: Model, first: bool) -> Model:
+    """With its files opened by one query of each kind, and the first time with the filters' and searches' code."""
+    item, user = (model.published.catalogue(it).example for it in (model.job.candidate_type, model.job.query_type))
     with suppress(QueryError):  # not every model answers every kind
-        model.similar(first(job.candidate_type), 1, where="id is not null")
-        model.similar(first(job.candidate_type), 1, exact=True)
-        model.recommend(first(job.query_type), 1, reasons=True)
-        model.recommend(histories=[[first(job.candidate_type)]], k=1)
+        model.similar([item], 1)
+        if first:
+            model.similar([item], 1, where="id is not null", exact=True)
+        model.recommend([user], 1, reasons=True)
+        model.recommend(histories=[[item]], k=1)
     return model
 
 
 class Follower:
     def __init__(self, location: str) -> None:
         self._output, self._lock, self._stopped = Folder(location), threading.Lock(), threading.Event()
-        self.location, self.model, self.problem = str(self._output), _warmed(location), ""
+        self.location, self.model, self.problem = str(self._output), _warmed(Model(location), True), ""
 
     def refresh(self) -> Model:
         """A version that cannot be loaded leaves the last one serving."""
         with self._lock:
             try:
                 if versions.has_version(self._output, self.model.version + 1):
-                    self.model = _warmed(self._output.url)
+                    self.model = _warmed(Model(self.model.published.as_of()), False)
                 self.problem = ""
             except Exception as error:
                 if self.problem != str(error):

@@ -35,7 +35,8 @@ class Delta:
     """Stored in a segment, or only in memory."""
 
     def __init__(self, tables: dict[str, pa.Table], segment: Segment | None = None) -> None:
-        self._tables, self.segment = {name: it for name, it in tables.items() if len(it)}, segment
+        self._tables = segment.opened if segment else {name: it for name, it in tables.items() if len(it)}
+        self.segment = segment
 
     def __reduce__(self) -> tuple[type, tuple]:
         return Delta, ({} if self.segment else self._tables, self.segment)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from sage.core.files import Folder, fingerprint
 from sage.core.ragged import is_in
 from sage.store.segments import manifest_text, read_manifest
+from sage.tables.ids import TEXT, as_integer, stable_keys
 
 ERASED = "name an erased id"
 
@@ -20,8 +21,6 @@ def _digest(node_type: str, value: int | str) -> str:
 
 def _hints(node_type: str, ids: pa.Array) -> np.ndarray:
     """A fast, short hash, which picks the few ids that are worth a digest."""
-    from sage.tables.interning import stable_keys
-
     return (stable_keys(ids, node_type) >> np.uint64(32)).astype(np.int64)
 
 
@@ -58,8 +57,6 @@ class Erased:
         return found
 
     def adding(self, ids: dict[str, pa.Array]) -> "Erased":
-        from sage.tables.ids import TEXT, as_integer
-
         records = {}
         for name, given in ids.items():
             if len(texts := given.filter(~self.among(name, given)).unique().cast(TEXT)):

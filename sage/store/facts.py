@@ -12,8 +12,7 @@ from sage.store.graph import StoredGraph
 from sage.store.kinds import find_kinds, target_codes
 from sage.store.live import LiveGraph
 from sage.store.sorting import lexical_order
-from sage.tables.ids import IdIndex
-from sage.tables.interning import stable_keys
+from sage.tables.ids import IdIndex, stable_keys
 from sage.tables.readers import EdgeRows, concat_ids, loosened, read_all_edges
 from sage.tables.sources import Source
 

@@ -24,7 +24,7 @@ from sage.store.kinds import code_ranges
 from sage.store.layout import WHOLE, Layout, Run, overlap, partition_runs
 from sage.store.lists import edge_columns, read_lists
 from sage.store.segments import Segment
-from sage.tables.ids import IdIndex, joined_ids
+from sage.tables.ids import IdIndex, joined_ids, stable_keys
 
 _EDGES_A_PIECE = 1 << 19
 _TIMES_FOR_CUTOFFS = 1 << 23
@@ -154,8 +154,6 @@ class StoredGraph:
         """Each node's stable key."""
 
         def build(writer: EntryWriter) -> None:
-            from sage.tables.interning import stable_keys
-
             for name in self.node_types:
                 for table in self._node_parts(name, [parts.ID]):
                     writer.put("keys", stable_keys(table.column(0).combine_chunks(), name))

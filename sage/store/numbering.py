@@ -20,7 +20,7 @@ from sage.store.scanning import Scan
 from sage.store.segments import Segment
 from sage.store.sorting import grouped
 from sage.store.spill import take_chunked
-from sage.tables.interning import stable_keys
+from sage.tables.ids import stable_keys
 from sage.tables.readers import concat_columns
 from sage.tables.transforms import Transforms, vector_widths
 

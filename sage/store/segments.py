@@ -44,6 +44,7 @@ class Segment:
         self.written: dict[str, str] = {}
         self.about: dict[str, Any] = {}  # what the manifest will say, while the segment is being written
         self.spread: dict[str, Any] = {}  # arrays that are still on the hosts that wrote them
+        self.opened: dict[str, Any] = {}  # what readers have mapped, since first touching a page is slow
         roots = [] if output.remote else [output.path("cache")]
         self.cache = Cache([root / name for root in (*roots, output.mirror / "cache")])
 
@@ -88,7 +89,12 @@ class Segment:
         return self.folder.fetch(name, self.files[name])
 
     def _mapped(self, file: str) -> np.ndarray:
-        return np.asarray(np.load(self.fetch(file), mmap_mode="c"))
+        mapped = self.opened.get(file)
+        if mapped is None:
+            mapped = np.asarray(np.load(self.fetch(file), mmap_mode="c"))
+            if not self.written:  # a writer would hold every page that it ever read
+                self.opened[file] = mapped
+        return mapped
 
     def _array_parts(self, name: str) -> dict[str, range]:
         found = {file: re.fullmatch(rf"{re.escape(name)}\.rows-(\d+)-(\d+)\.npy", file) for file in self.files}

@@ -22,6 +22,10 @@ _BATCH_BYTES = 128 << 20
 _LONGEST_CELL = 100_000  # below the csv module's limit
 
 
+class UnreadableCsv(Exception):
+    """In DuckDB's words."""
+
+
 @dataclass(frozen=True)
 class _Header:
     line: int
@@ -47,6 +51,15 @@ def _find_header(lines: list[str], expected: Sequence[str]) -> _Header | None:
 
 def read_csv(path: str, expected: Sequence[str], batch_rows: int) -> Iterator[pa.Table]:
     """At least one batch. `expected` tells the header from any titles above it."""
+    import duckdb
+
+    try:
+        yield from _batches(path, expected, batch_rows)
+    except duckdb.Error as error:
+        raise UnreadableCsv(str(error)) from None
+
+
+def _batches(path: str, expected: Sequence[str], batch_rows: int) -> Iterator[pa.Table]:
     with io.TextIOWrapper(pa.input_stream(path), "utf-8-sig", newline="") as file:
         lines = list(islice(file, _LINES_SEARCHED))
     header = _find_header(lines, expected)

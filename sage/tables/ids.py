@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from sage.core.errors import DataError
 from sage.core.memory import Growing, large
+from sage.core.seeds import derive, mix
 from sage.tables.sources import Rows, is_text
 
 TEXT = pa.large_string()
@@ -36,6 +37,12 @@ def hash_text(text: pa.Array) -> np.ndarray:
     return hashes
 
 
+def stable_keys(ids: pa.Array, node_type: str) -> np.ndarray:
+    """The hash that routes a node to its partition and seeds its draws. It is part of the stored format."""
+    values = hash_text(ids) if ids.type == TEXT else np.asarray(ids)
+    return mix(values.astype(np.uint64) + np.uint64(derive(node_type)))
+
+
 def missing_ids(rows: Rows, column: str) -> np.ndarray:
     import pyarrow.compute as pc
 
@@ -51,8 +58,6 @@ def read_ids(rows: Rows, column: str, as_text: bool = False) -> pa.Array:
     """Ids from a column with none missing. CSV text gives integers if every value is written as one."""
     import pyarrow.compute as pc
 
-    from sage.kernels.ids import parse_integers
-
     values = rows.column(column)
     if not len(values):
         return pa.array([], TEXT if as_text else pa.int64())
@@ -60,6 +65,8 @@ def read_ids(rows: Rows, column: str, as_text: bool = False) -> pa.Array:
         values = values.cast(TEXT)
         if column not in rows.untyped:
             return values
+        from sage.kernels.ids import parse_integers
+
         values = pc.ascii_trim_whitespace(values)
         parsed = np.empty(len(values), np.int64)
         odd = 0 if as_text else parse_integers(*text_buffers(values), parsed)

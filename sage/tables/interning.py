@@ -4,9 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from sage.core.memory import Growing, budget, large
-from sage.core.seeds import derive, mix
 from sage.kernels.ids import find_collisions, intern
-from sage.tables.ids import TEXT, hash_text, text_array, text_buffers
+from sage.tables.ids import hash_text, text_array, text_buffers
 
 _PIECE = 1 << 17
 _SMALL_IDS = 1 << 25
@@ -14,12 +13,6 @@ _SMALL_IDS = 1 << 25
 
 def index_type(count: int) -> type:
     return np.int32 if count < 2**31 else np.int64
-
-
-def stable_keys(ids: pa.Array, node_type: str) -> np.ndarray:
-    """The hash that routes a node to its partition and seeds its draws. It is part of the stored format."""
-    values = hash_text(ids) if ids.type == TEXT else np.asarray(ids)
-    return mix(values.astype(np.uint64) + np.uint64(derive(node_type)))
 
 
 class Interner:

@@ -19,7 +19,7 @@ import xxhash
 
 from sage.core.errors import DataError, suggest
 from sage.core.files import file_system, fingerprint, is_url, redact
-from sage.tables.delimited import read_csv
+from sage.tables.delimited import UnreadableCsv, read_csv
 
 BATCH_ROWS = 1 << 20
 _BATCH_BYTES = 32 << 20
@@ -206,8 +206,6 @@ class Source:
         place = redact(self._system.unstrip_protocol(path)) if self._remote else path
         folders = PurePosixPath(path.removeprefix(self._root)).parts[:-1]
         hive = {key: unquote(value) for key, equals, value in (f.partition("=") for f in folders) if equals}
-        import duckdb
-
         try:
             parquet = self._is_parquet(path)
             for first_row, table in (
@@ -225,7 +223,7 @@ class Source:
                 untyped = {name for name in chosen.column_names if match_column(name, table.column_names) in untyped}
                 rows = Rows(chosen, place, first_row, frozenset(untyped))
                 yield rows.filter(~filler) if filler is not None and filler.any() else rows
-        except (OSError, UnicodeError, pa.ArrowException, duckdb.Error) as error:
+        except (OSError, UnicodeError, pa.ArrowException, UnreadableCsv) as error:
             reason = " ".join(re.split(r"Possible (?:fixes|Solution)|The search space", str(error))[0].split())
             reason = "".join(filter(str.isprintable, redact(reason)[:400]))
             raise DataError(

@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from sage.core.errors import QueryError
 from sage.core.files import Folder
-from sage.core.hosts import Hosts
 from sage.core.job import Job
 from sage.core.progress import Reporter
 from sage.query.published import Published
@@ -87,10 +86,10 @@ def _check_erasable(output: Folder, ids: dict[str, pa.Array]) -> None:
                 )
 
 
-def erase(output: Folder, hosts: Hosts, reporter: Reporter, given: Any) -> Summary:
+def erase(known: Published, reporter: Reporter, given: Any) -> Summary:
     """The ids are noted first and the old files go last, so that running it again finishes an interrupted one."""
-    with versions.taking_turns(output):
-        graph = Published(output.url).live
+    with versions.taking_turns(output := known.output):
+        graph = known.as_of().live
         ids = read_id_tables(graph, given, "nodes")
         found = {name: int(np.count_nonzero(graph.find(name, it.unique()) >= 0)) for name, it in ids.items()}
         _check_erasable(output, ids)
@@ -102,7 +101,7 @@ def erase(output: Folder, hosts: Hosts, reporter: Reporter, given: Any) -> Summa
             done = live.version["erased"] == erased.stamp
             return None if done else erasers[-1].version(live.version) | {"kind": "erase", "change": None}, {}
 
-        summary = commit(output, hosts, make)
+        summary = commit(known, make)
         every = versions.all_versions(output)
         for name, version in {
             name: it for it in reversed(every) for name in (it["change"], *it["changes"]) if name

@@ -9,7 +9,6 @@ import numpy as np
 
 from sage.core.errors import LostRace, QueryError, StoreError
 from sage.core.files import Folder
-from sage.core.hosts import Hosts
 from sage.core.progress import Reporter
 from sage.query.published import Published
 from sage.query.updates import compaction
@@ -33,10 +32,10 @@ def check_erased(output: Folder, version: Version) -> Erased:
     return erased
 
 
-def commit(output: Folder, hosts: Hosts, make: Callable[[Published], tuple[Version | None, Summary]]) -> Summary:
+def commit(known: Published, make: Callable[[Published], tuple[Version | None, Summary]]) -> Summary:
     """Publish what `make` makes of the live version, if anything, and start again if another writer gets in first."""
     for tries in range(_TRIES):
-        live = Published(output.url, hosts)
+        live, output = known.as_of(), known.output
         content, summary = make(live)
         if content is None:
             return {"version": live.version["version"], "published": False, **summary}
@@ -71,7 +70,9 @@ def _check_updatable(live: Published) -> None:
         )
 
 
-def update(output: Folder, hosts: Hosts, reporter: Reporter, tables: dict[str, Any], compact: bool) -> Summary:
+def update(known: Published, reporter: Reporter, tables: dict[str, Any], compact: bool) -> Summary:
+    output = known.output
+
     def make(live: Published) -> tuple[Version | None, Summary]:
         _check_updatable(live)
         number, change = (
@@ -94,7 +95,7 @@ def update(output: Folder, hosts: Hosts, reporter: Reporter, tables: dict[str, A
         return version | {"kind": "update", "previous": number - 1, "change": own and own.name}, summary
 
     with versions.taking_turns(output):
-        if (summary := commit(output, hosts, make))["compacted"]:
+        if (summary := commit(known, make))["compacted"]:
             prune(output)
     return summary
 
@@ -113,7 +114,9 @@ def _still_removed(live: Published, target: Published, change: Change) -> Change
     return Change(removed=nodes, removed_edges=edges)
 
 
-def rollback(output: Folder, hosts: Hosts, to: int | None) -> Summary:
+def rollback(known: Published, to: int | None) -> Summary:
+    output = known.output
+
     def make(live: Published) -> tuple[Version | None, Summary]:
         number, wanted = live.version["version"] + 1, live.version["previous"] if to is None else to
         if to is None and not wanted:
@@ -130,4 +133,4 @@ def rollback(output: Folder, hosts: Hosts, to: int | None) -> Summary:
         return content, {"restored": wanted, "counts": counts}
 
     with versions.taking_turns(output):
-        return commit(output, hosts, make)
+        return commit(known, make)
