@@ -11,7 +11,7 @@ from sage.core.errors import TrainingError
 from sage.core.files import write_at
 from sage.core.memory import require_space
 from sage.core.progress import Reporter
-from sage.inference.states import Pass, Rows, States
+from sage.inference.states import TEMPORARY, Pass, Rows, States
 from sage.inference.sweep import Sink, Write, sweep
 from sage.store.graph import StoredGraph
 from sage.store.segments import Segment, array_part
@@ -61,6 +61,11 @@ class _Files(Sink):
 
     @contextmanager
     def rows(self, name: str, rows: range, width: int, whole: bool) -> Iterator[tuple[np.ndarray, Write]]:
+        if name.startswith(TEMPORARY):
+            with super().rows(name, rows, width, whole) as held:
+                yield held
+            return
+
         def write(start: int, part: np.ndarray) -> None:
             part = np.ascontiguousarray(part, np.float32)
             if "/" in name:
@@ -88,7 +93,9 @@ def export_states(embedder: Embedder, model: Segment, reporter: Reporter) -> Non
         states = sweep(graph, embedder.lists, embedder.passes(True), States(dict(given)), files)
         for name, totals in files.totals.items():
             _check_vectors(name, totals, name == f"similar/{graph.job.candidate_type}")
-        made = {name: rows for name, rows in states.stored.items() if name not in given}
+        made = {
+            name: rows for name, rows in states.stored.items() if name not in given and not name.startswith(TEMPORARY)
+        }
         model.about["states"] = {name: rows.first for name, rows in made.items()}
         model.spread = {f"states/{name}": rows.values for name, rows in made.items() if graph.sharded}
         model.put_array("gates", embedder.gates)

@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from sage.core.adjacency import Adjacency
 from sage.core.blocks import Block, to_device
 from sage.core.errors import QueryError
 from sage.core.features import FeatureRows
 from sage.core.seeds import derive
-from sage.inference.states import MOST_NEIGHBOURS, Chunk, Pass, Rows, States
+from sage.inference.states import MOST_NEIGHBOURS, TEMPORARY, Chunk, Pass, Rows, States
 from sage.kernels.host import unit
+from sage.nn.compute import matmul
 from sage.nn.inputs import InputBatch
+from sage.nn.ops import neighbour_mean
 from sage.sampling.batches import edgeless_block, relabel
 from sage.sampling.neighbours import Neighbours
 from sage.sampling.registry import neighbour_sampler
@@ -25,6 +28,7 @@ from sage.training.network import Network
 from sage.training.pooling import PoolingNetwork
 
 _TIE_BREAK = 1e-4
+_MESSAGES = f"{TEMPORARY}messages"
 
 
 def node_inputs(graph: StoredGraph, network: Network, chunk: Chunk, with_ids: bool = True) -> np.ndarray:
@@ -143,11 +147,27 @@ class Layers:
             vectors, logits = (it.cpu().numpy() for it in network.graph_states(*arguments))
         return {f"similar/{chunk.node_type}": unit(vectors), f"logits/{chunk.node_type}": logits}
 
+    def _narrowing(self, depth: int, states: States) -> tuple[Tensor, Tensor, Tensor] | None:
+        on_all = not len(states.positions) and self.network.device.type == "cpu"
+        return self.network.encoder.narrowing(depth) if on_all and 0 < depth < len(self.fanouts) else None
+
+    @torch.no_grad()
+    def _outputs(self, depth: int, chunk: Chunk, states: States) -> np.ndarray:
+        network = self.network
+        if weights := self._narrowing(depth, states):
+            block, own = self._block(depth, chunk), torch.from_numpy(states.own(f"layer-{depth}", chunk))
+            table, rows = states.table(_MESSAGES, block.indices)
+            pooled = neighbour_mean(torch.from_numpy(table), to_device(replace(block, indices=rows), network.device))
+            return pooled.add_(matmul(own, weights[0].T, recurring=False)).add_(weights[2]).numpy()
+        h, block = self._sources(depth, chunk, states)
+        sources, moved = torch.from_numpy(h).to(network.device), to_device(block, network.device)
+        return network.encoder.layer(depth, sources, moved).float().cpu().numpy()
+
     def _layer(self, depth: int, chunk: Chunk, states: States) -> dict[str, np.ndarray]:
-        name, network, (h, block) = f"layer-{depth}", self.network, self._sources(depth, chunk, states)
-        with torch.no_grad():
-            sources, moved = torch.from_numpy(h).to(network.device), to_device(block, network.device)
-            outputs = network.encoder.layer(depth, sources, moved).float().cpu().numpy()
+        name, network, outputs = f"layer-{depth}", self.network, self._outputs(depth, chunk, states)
+        if weights := self._narrowing(depth + 1, states):
+            messages = matmul(torch.from_numpy(outputs), weights[1].T, recurring=False).numpy()
+            return {f"layer-{depth + 1}": outputs, _MESSAGES: messages}
         if depth + 1 < len(self.fanouts) or isinstance(network, PoolingNetwork):
             return {f"layer-{depth + 1}": outputs}
         job, own = self.graph.job, chunk.node_type

@@ -103,6 +103,13 @@ class Encoder(nn.Module):
         pooled: Tensor = self.pool_graphs(h, block)
         return pooled
 
+    def narrowing(self, depth: int) -> tuple[Tensor, Tensor, Tensor] | None:
+        """(A, B, b), if the layer is A h[v] + B mean(h[u]) + b and much narrower than h.
+
+        Export then gathers B h, and not the wider h.
+        """
+        return None
+
     def forward(self, h: Tensor, blocks: list[Block]) -> Tensor:
         for depth, block in enumerate(blocks):
             h = self.layer(depth, h, block)

@@ -92,7 +92,18 @@ class GraphSage(Encoder):
         h = self.layers[depth](h, block, relu=inner)
         return nn.functional.dropout(h, self.shape.dropout, self.training and inner)
 
+    @property
+    def _plain_means(self) -> bool:
+        return self.shape.aggregator == "mean" and type(self).layer is GraphSage.layer
+
+    def narrowing(self, depth: int) -> tuple[Tensor, Tensor, Tensor] | None:
+        inputs, outputs = self.shape.widths[depth : depth + 2]
+        if not self._plain_means or depth + 1 < len(self.layers) or 2 * outputs > inputs:
+            return None
+        last: Any = self.layers[depth].linear
+        return last.weight[:, :inputs], last.weight[:, inputs:], last.bias
+
     def forward(self, h: Tensor, blocks: list[Block]) -> Tensor:
-        if self.shape.aggregator != "mean" or self.shape.dropout or type(self).layer is not GraphSage.layer:
+        if not self._plain_means or self.shape.dropout:
             return super().forward(h, blocks)
         return self_and_mean_layers(h, blocks, [layer.linear for layer in self.layers])

@@ -67,9 +67,11 @@ class Catalogue:
         return title_column(self._kept.schema)
 
     def kept(self, rows: np.ndarray) -> dict[str, pa.Array]:
-        places = self.graph.places(self.node_type, rows) if self.kept_names else rows
+        if not self.kept_names:
+            return {}
+        taken = pa.array(places := self.graph.places(self.node_type, rows))
         return {
-            name: it.take(places) if isinstance(it, pa.Array) else take_chunked(it, places)
+            name: it.take(taken) if isinstance(it, pa.Array) else take_chunked(it, places)
             for name, it in self._kept_arrays.items()
         }
 

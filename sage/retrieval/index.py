@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sage.core.errors import JobError
-from sage.core.ragged import Ragged
+from sage.core.ragged import Ragged, is_in
 from sage.core.threads import thread_count
 from sage.retrieval.exact import NOTHING, exact_search, in_rank_order
 from sage.retrieval.inverted import fill_lists
@@ -200,23 +200,23 @@ class Index:
             return exact_search(self.vectors, queries, k, barred, None if allowed is None else np.flatnonzero(allowed))
         rows, scores = self._filtered(queries, k, barred, allowed, share**-1.5)
         for wider in (8, None):  # a filter may pass little near these queries, though much elsewhere
-            if len(short := np.flatnonzero(rows[:, -1] == NOTHING)):
-                call = (queries[short], k, barred.take(short), allowed)
-                found = self._filtered(*call, wider * share**-1.5) if wider else self.search(*call, exact=True)
-                rows[short], scores[short] = found
+            if not len(short := (rows[:, -1] == NOTHING).nonzero()[0]):
+                break
+            call = (queries[short], k, barred.take(short), allowed)
+            found = self._filtered(*call, wider * share**-1.5) if wider else self.search(*call, exact=True)
+            rows[short], scores[short] = found
         return rows, scores
 
     def _filtered(
         self, queries: np.ndarray, k: int, barred: Ragged, allowed: np.ndarray | None, surplus: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """Fetch `surplus` times what is wanted, with more effort for the more distant results, and keep k."""
-        lengths = barred.lengths
-        spare = int(lengths[0]) if len(lengths) == 1 else int(np.sort(lengths)[9 * len(lengths) // 10 :][:1].sum())
+        spare = len(barred.values) if len(queries) < 2 else int(np.sort(barred.lengths)[9 * len(queries) // 10])
         count = min(len(self.vectors), math.ceil((k + spare) * surplus) + 2 * (allowed is not None))
         rows, scores = self._fetch(queries, max(count, k), (count / RECALL_AT) ** 0.4 * surplus**0.2)
         usable = rows >= 0 if allowed is None else (rows >= 0) & allowed[rows]
         if len(queries) == 1:  # the common query, kept to a few array operations
-            usable[0] &= (rows[0, :, None] != barred.values).all(1) if spare < 16 else ~np.isin(rows[0], barred.values)
+            usable &= rows != barred.values if spare == 1 else ~is_in(rows, barred.values)
             if len(found := usable[0].nonzero()[0]) >= k:
                 return rows[:, found[:k]], scores[:, found[:k]]
         usable &= ~barred.contains(np.arange(len(rows))[:, None], rows)

@@ -104,7 +104,7 @@ class LiveGraph:
 
     def find(self, node_type: str, ids: Any) -> np.ndarray:
         """Rows, with -1 for unknown and removed ids."""
-        rows = self.base.id_index(node_type).find(ids)
+        rows = self._once(("index", node_type), lambda: self.base.id_index(node_type)).find(ids)
         if len(self.removed):
             rows[is_in(self.positions(node_type, rows), self.removed)] = -1
         if len(self._keys) and (rows < 0).any() and len((added := self._added(node_type)).living):
