@@ -8,6 +8,7 @@ setup: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,demo,bench]'
+	$(BIN)/python -m compileall -q sage
 	touch $@
 
 runs/demo-data/ratings.csv: | setup
@@ -29,4 +30,4 @@ lint: setup
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -99,7 +99,7 @@ def test_an_interrupted_erasure_blocks_writers_until_it_is_run_again(history, tm
 
 
 def test_an_erased_id_stays_out_whether_it_is_a_number_or_text(own_model, shop):
-    own_model.erase({"user": [7, 9999]})
+    own_model.erase({"user": ["7.0", "nobody"]})
     edges = shop["edges"].set_column(0, "user", [["x", *map(str, shop["edges"]["user"].to_pylist()[1:])]])
     job = shop_job(shop | {"edges": edges}, own_model.published.output.url)
     sage.run(job, until="ingest", quiet=True)

@@ -21,12 +21,13 @@ from sage.query.given import (
     read_listed_ids,
     read_node_tables,
 )
+from sage.query.results import as_ids, is_table
 from sage.store import parts
 from sage.store.erased import ERASED, Erased
 from sage.store.graph import has_features
 from sage.store.live import LiveGraph
 from sage.store.segments import Segment
-from sage.tables.ids import TEXT, as_integer
+from sage.tables.ids import TEXT, as_integer, as_text_id
 from sage.tables.readers import EdgeRows, like_stored, without
 
 MOST_ROWS = 10_000_000
@@ -118,16 +119,14 @@ class Change:
 
 
 def read_id_tables(graph: LiveGraph, given: Any, name: str) -> dict[str, pa.Array]:
-    """By type, from tables or from lists of ids."""
-    from sage.query.results import as_ids, is_table
-    from sage.tables.ids import as_text_id
+    """By type and as text, from tables or from lists of ids."""
 
     def read(node_type: str, it: Any) -> pa.Array:
-        if is_table(it):
-            return read_listed_ids(graph.base, node_type, it)
-        return pa.array(
-            [as_text_id(value) for value in as_ids(list(it) if isinstance(it, pa.Array) else it)], TEXT
-        ).drop_null()
+        ids = read_listed_ids(graph.base, node_type, it) if is_table(it) else as_ids(it)
+        values = [value for value in (ids.to_pylist() if isinstance(ids, pa.Array) else ids) if value is not None]
+        if node_type not in graph.base.text_types:  # one spelling, whatever else the list holds
+            values = [value if (number := as_integer(value)) is None else number for value in values]
+        return pa.array(map(as_text_id, values), TEXT)
 
     return {node_type: read(node_type, it) for node_type, it in check_by_type(graph.base, given, name).items()}
 
