@@ -9,4 +9,6 @@ edges:
     source: {type: entity, column: head}
     relation: relation
     target: {type: entity, column: tail}
-model: rgcn
+# The paper's sizes and rates. The first fanout takes all of a molecule's facts, since its rare ones matter most.
+model: {name: rgcn, hidden: 16, bases: 30, fanouts: [512, 4]}
+train: {steps: 24, learning_rate: 0.01, weight_decay: 0.0005}

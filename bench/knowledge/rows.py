@@ -12,8 +12,8 @@ from typing import Any
 from bench.speed.workspace import ROOT, WORK
 
 FOLDER = WORK / "knowledge"
-_SHORT = "train.epochs=4 train.negatives=512"
-_SMALL_RGCN = "train.epochs=2 train.negatives=512 model.dim=64 model.hidden=64 model.fanouts=[32]"
+_SHORT = "train.epochs=2 train.negatives=512"
+_SMALL_RGCN = "train.epochs=1 train.negatives=512 model.dim=64 model.hidden=64 model.fanouts=[32]"
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,14 @@ class Row:
     published: str = ""
 
 
-def _alone(name: str, title: str, published: str = "", dim: int = 256) -> Row:
+def _alone(name: str, title: str, published: str = "", dim: int = 128) -> Row:
     return Row("decoders", title, "fb15k237", f"model={name} model.dim={dim} {_SHORT}", published=published)
 
 
 ROWS = {
     "default": Row("headline", "The default: ComplEx", "fb15k237", published="0.348; NBFNet has 0.415"),
     "rgcn": Row("headline", "R-GCN, block weights, DistMult", "fb15k237-rgcn", published="0.248"),
-    "rescal": _alone("rescal", "RESCAL", "0.356", 128),
+    "rescal": _alone("rescal", "RESCAL", "0.356", 64),
     "distmult": _alone("distmult", "DistMult", "0.343"),
     "cp": _alone("cp", "CP"),
     "transe": _alone("transe", "TransE", "0.313"),

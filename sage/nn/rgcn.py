@@ -84,8 +84,8 @@ class Rgcn(Encoder):
     defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
         "*": {"model": {"weights": "basis"}},
         "complete": {
-            "model": {"weights": "block", "edge_dropout": 0.2, "dropout": 0.0},
-            "train": {"learning_rate": 0.003, "table_learning_rate": 1.0},
+            "model": {"dim": 128, "fanouts": [64], "weights": "block", "edge_dropout": 0.2},
+            "train": {"learning_rate": 0.01, "table_learning_rate": 2.0, "penalty": 0.01, "relation_loss": 0.5},
         },
     }
     fused = True

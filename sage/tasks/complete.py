@@ -19,6 +19,7 @@ from sage.inference.indexing import index_spaces
 from sage.inference.learned import Layers, edge_gates
 from sage.inference.states import States
 from sage.inference.sweep import sweep
+from sage.nn.decoders import DecoderAlone
 from sage.retrieval.index import TUNING_QUERIES
 from sage.store.facts import FactGraph
 from sage.store.graph import StoredGraph
@@ -77,8 +78,9 @@ class Complete(Task):
     def length(self) -> tuple[int, int]:
         per_epoch, facts = self._batches.steps_per_epoch, self._batches.count
         if self.network.paths:  # it learns only about relations, so more facts need few more steps
-            return per_epoch, min(6 * per_epoch, 4000) + 100
-        return per_epoch, max(math.ceil(max(1, 20 * min(1, (3e5 / facts) ** 0.5)) * per_epoch), 400)
+            return per_epoch, min(3 * per_epoch, 4000) + 100
+        epochs = 24 if isinstance(self.network.encoder, DecoderAlone) else 12
+        return per_epoch, max(math.ceil(max(1, epochs * min(1, (3e5 / facts) ** 0.5)) * per_epoch), 400)
 
     def batch(self, step: int, workers: Workers) -> FactBatch:
         return self._batches.batch(step, workers)

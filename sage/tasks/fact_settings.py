@@ -9,23 +9,24 @@ from sage.nn.paths import Profiles
 from sage.nn.registry import encoder_class
 
 DEFAULTS: dict[str, dict[str, Any]] = {
-    "model": {"dim": 256, "hidden": 256, "fanouts": [32], "decoder": "distmult", "reach": 256},
+    "model": {"dim": 256, "hidden": 128, "fanouts": [32], "decoder": "distmult", "reach": 256},
     "samplers": {"neighbours": "uniform"},
     "train": {
         "batch_size": 1024,
-        "negatives": 2048,
-        "learning_rate": 0.01,
-        "table_learning_rate": 1.0,
+        "negatives": 1024,
+        "learning_rate": 0.03,
+        "table_learning_rate": 5.0,
         "patience": 3,
         "penalty": 0.05,
-        "relation_loss": 2.0,
+        "relation_loss": 1.0,
         "autoencoder": "denoising",
     },
 }
 # For a decoder alone, where it differs.
 _BY_DECODER: dict[str, dict[str, dict[str, Any]]] = {
     "complex": {"model": {"dim": 512}},
-    "rescal": {"model": {"dim": 128}, "train": {"learning_rate": 0.003}},
+    "transe": {"train": {"learning_rate": 0.01, "table_learning_rate": 2.0, "penalty": 0.005}},
+    "rescal": {"model": {"dim": 128}, "train": {"learning_rate": 0.005}},
 }
 
 
