@@ -51,8 +51,8 @@ def server(trained: Path, folder: Path, scale: float) -> dict[str, Any]:
     rows = {
         "similar": ("similar", 1000, 15),
         "similar, faster": ("similar", 1500, 5),
-        "re-ranked": ("for", 200, 8),
-        "history": ("history", 200, 8),
+        "re-ranked": ("for", 100, 10),
+        "history": ("history", 100, 10),
     }
     with _served(trained) as port:
         figures = {name: _held(trained, port, *rule) for name, rule in rows.items()}
