@@ -18,6 +18,7 @@ from sage.core.spread import Piece, Spread, lend
 from sage.inference.states import ByRow, Chunk, Rows, States, patched
 from sage.query.results import Catalogue
 from sage.store import versions
+from sage.store.corpus import Corpus
 from sage.store.deltas import Delta, tables_named
 from sage.store.graph import StoredGraph, has_features
 from sage.store.live import LiveGraph
@@ -30,15 +31,12 @@ if TYPE_CHECKING:
     from sage.training.network import Network
 
 
-def stored_job(output: Folder, version: Version) -> Job:
+def open_graph(output: Folder, version: Version, segment: Segment | None = None) -> StoredGraph:
     try:
-        return Job.model_validate(version["job"])
+        job = Job.model_validate(version["job"])
     except ValueError:
         raise StoreError(f"{output} was made with job settings that this Sage lacks. Upgrade Sage.") from None
-
-
-def open_graph(output: Folder, version: Version) -> StoredGraph:
-    return StoredGraph(Segment(output, version["graph"]), stored_job(output, version))
+    return (Corpus if job.text else StoredGraph)(segment or Segment(output, version["graph"]), job)
 
 
 def live_version(output: Folder) -> Version:
@@ -90,11 +88,9 @@ class Published:
         self._segments: dict[str, Segment] = {
             it: opened.get(it) or Segment(self.output, it) for it in versions.segments_of(version)
         }
-        self.job, self.segment = stored_job(self.output, version), self._segments[version["model"]]
-        self.graph, self._weights = (
-            StoredGraph(self._segments[version["graph"]], self.job),
-            self._segments[version["weights"]],
-        )
+        self.graph = open_graph(self.output, version, self._segments[version["graph"]])
+        self.job = self.graph.job
+        self.segment, self._weights = self._segments[version["model"]], self._segments[version["weights"]]
         if hosts and hosts.count > 1:
             from sage.store.sharded import ShardedGraph
 
