@@ -154,3 +154,20 @@ def test_predict(cli, tmp_path):
 def test_users_text_cannot_drive_the_terminal(capsys):
     print_table({"query": ["q" * 80], "title": ["[bold]a\x1b[2J\nb"]})
     assert capsys.readouterr().out.splitlines()[1] == "q" * 80 + "  [bold]a [2J b"
+
+
+def test_a_drafted_job_counts_odd_rows_and_says_so(cli, tmp_path):
+    rows = [
+        "1.0,a,2,2024-01-01",
+        ",a,1,2024-01-02",
+        ",b,1,2024-01-02",
+        "2.0,b,-1,2024-01-03",
+        *["2.0,a,1,2024-01-04"] * 3,
+    ]
+    (tmp_path / "odd.csv").write_text("\n".join(["u,i,n,t", *rows]))
+    said = cli("run --edges odd.csv --source u --target i --weight n --time t --output odd --until ingest").err
+    assert "2 user nodes, 1 item nodes, 4 interacted edges" in said and "2 rows that have no u." in said
+    assert (
+        "1 rows that have a negative n." in said
+        and "parallel edges: 2 rows with an earlier row's ends and time" in said
+    )

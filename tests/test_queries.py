@@ -15,7 +15,9 @@ import pytest
 
 import sage
 from sage.core.errors import DataError, QueryError
+from sage.core.ragged import Ragged
 from sage.query.output import write_tables
+from sage.retrieval.index import Index
 from tests.worlds import GENRES, genre_of, paper_job, paper_tables, shop_job
 
 QUICK = {"train": {"steps": 8}, "split": {"valid": 0, "test": 0}}
@@ -289,3 +291,36 @@ def test_predict(tmp_path):
     assert ids(model.predict([1000], edges=cites)) == [1000]
     with pytest.raises(QueryError, match="Use predict"):
         model.recommend([1])
+
+
+@pytest.mark.parametrize("rerank", [True, False])
+def test_reasons_are_the_items_of_the_history_that_are_like_the_result(shop_model, shop, rerank):
+    found = shop_model.recommend(histories=[[0, 6, 1, 7], []], k=40, reasons=True, rerank=rerank).to_pylist()
+    assert {frozenset(row["reasons"]) <= {0, 6} for row in found[:40] if row["id"] % 6 == 0} == {True}
+    assert {frozenset(row["reasons"]) <= {1, 7} for row in found[:40] if row["id"] % 6 == 1} == {True}
+    assert [bool(row["reasons"]) for row in found] == [True] * 40 + [False] * 40
+    own = set(shop["edges"]["item"].to_pylist()[28:42])
+    assert all(
+        row["reasons"] and set(row["reasons"]) <= own for row in shop_model.recommend([2], reasons=True).to_pylist()
+    )
+
+
+def test_a_query_can_override_exclude_seen(shop_model, shop):
+    own = set(shop["edges"]["item"].to_pylist()[28:42])
+    assert not own & set(shop_model.recommend([2], k=240)["id"].to_pylist())
+    assert sorted(shop_model.recommend([2], k=240, exclude_seen=False)["id"].to_pylist()) == list(range(240))
+
+
+@pytest.mark.parametrize("share", [1, 0.5, 0.15, 0.01])
+def test_an_inverted_index_of_biased_vectors_probes_few_lists_and_fills_filtered_results(share):
+    random = np.random.default_rng(0)
+    directions = random.normal(size=(60, 24))[np.arange(12_000) % 60] + 0.3 * random.normal(size=(12_000, 24))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    vectors = np.column_stack([directions, 2 + random.exponential(0.5, 12_000)]).astype(np.float32)
+    queries = np.column_stack([6 * directions[:400], np.ones(400)]).astype(np.float32)
+    index = Index.build(vectors, queries[200:], "IVF64,Flat", 0, biased=True)
+    assert int(index.about["effort"].partition("=")[2]) <= 13
+    allowed = np.arange(12_000) % 60 < 60 * share if share == 0.5 else random.random(12_000) < share  # whole groups
+    found, exact = (index.search(queries[:200], 10, Ragged.empty(200), allowed, it)[0] for it in (False, True))
+    assert allowed[found].all() and found.min() >= 0
+    assert np.mean([len(set(first) & set(second)) for first, second in zip(found, exact, strict=True)]) >= 9.8

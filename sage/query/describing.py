@@ -33,7 +33,7 @@ def described(published: Published, report: dict[str, Any]) -> dict[str, Any]:
         **{key: live[key] for key in ("version", "published")},
         "space_id": live["space"],
         **{key: report[key] for key in ("task", "model")},
-        "indexes": published.segment.manifest["indexes"],
+        "indexes": published.segment.manifest.get("indexes", {}),
         **{kind: _counts(published, kind) for kind in ("nodes", "edges")},
         "width": published.state(name).values.shape[1] if name in published.segment.manifest["states"] else None,
         "measured_on": measured and measured["part"],

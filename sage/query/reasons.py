@@ -10,6 +10,7 @@ from sage.inference.states import MOST_NEIGHBOURS
 from sage.query.published import Published
 
 MOST_REASONS = 3
+_LEAST_SHARE = 0.6  # of the strongest reason
 
 
 def _terms(published: Published, lists: Adjacency) -> tuple[np.ndarray, str, str]:
@@ -37,7 +38,8 @@ def reasons(published: Published, lists: Adjacency, results: np.ndarray) -> pa.A
         left = published.state(history).at(items) * np.bincount(copies, weights[edges])[:, None]
         shares = published.state(candidate).at(graph.positions(item, rows[rows >= 0]))[:, : left.shape[1]] @ left.T
         best = np.argsort(-shares, axis=1, kind="stable")[:, :MOST_REASONS]
-        helped = np.take_along_axis(shares, best, 1) > 0
+        strengths = np.take_along_axis(shares, best, 1)
+        helped = strengths > np.maximum(_LEAST_SHARE * strengths[:, :1], 0)
         found.append(items[best[helped]])
         counts.append(helped.sum(axis=1))
     ids = published.catalogue(item).ids.take(graph.rows(item, np.concatenate(found)))
