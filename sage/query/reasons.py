@@ -10,7 +10,7 @@ from sage.inference.states import MOST_NEIGHBOURS
 from sage.query.published import Published
 
 MOST_REASONS = 3
-_LEAST_SHARE = 0.6  # of the strongest reason
+_LEAST_SHARE = 0.5  # of the strongest reason
 
 
 def _terms(published: Published, lists: Adjacency) -> tuple[np.ndarray, str, str]:
@@ -31,12 +31,15 @@ def reasons(published: Published, lists: Adjacency, results: np.ndarray) -> pa.A
     graph, item, lists = published.live, published.job.candidate_type, lists.latest(MOST_NEIGHBOURS)
     weights, history, candidate = _terms(published, lists)
     is_item = graph.type_numbers(lists.indices) == graph.base.layout.type_number(item)
+    stored = published.state(candidate).values
+    usual = stored[:: 1 + len(stored) // 256].mean(axis=0)  # what an item adds to every score explains no result
     found, counts = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     for query, rows in enumerate(results):
         edges = lists.indptr[query] + np.flatnonzero(is_item[lists.indptr[query] : lists.indptr[query + 1]])
         items, copies = np.unique(lists.indices[edges], return_inverse=True)
         left = published.state(history).at(items) * np.bincount(copies, weights[edges])[:, None]
-        shares = published.state(candidate).at(graph.positions(item, rows[rows >= 0]))[:, : left.shape[1]] @ left.T
+        right = published.state(candidate).at(graph.positions(item, rows[rows >= 0])) - usual
+        shares = right[:, : left.shape[1]] @ left.T
         best = np.argsort(-shares, axis=1, kind="stable")[:, :MOST_REASONS]
         strengths = np.take_along_axis(shares, best, 1)
         helped = strengths > np.maximum(_LEAST_SHARE * strengths[:, :1], 0)
