@@ -16,7 +16,7 @@ provider:
 auth:
   ssh_user: ubuntu
 docker:
-  image: registry.example.com/sage-graph:0.1.0
+  image: registry.example.com/sage-graph:0.2.0
   container_name: sage
   run_options: ["--ulimit nofile=65536:65536"]
 

@@ -42,7 +42,7 @@ spec:
         spec:
           containers:
             - name: ray
-              image: registry.example.com/sage-graph:0.1.0
+              image: registry.example.com/sage-graph:0.2.0
               envFrom:
                 - secretRef: {name: sage-storage}
               resources:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from sage.query.graphs import Graph, NeighborSampler
     from sage.query.model import Model
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Batch",
     "Block",

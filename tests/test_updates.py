@@ -81,10 +81,8 @@ def test_networks_are_updated_too(name, shop, tmp_path):
 
 def test_a_classifier_labels_the_nodes_that_an_update_adds(tmp_path):
     model = sage.run(paper_job(paper_tables(np.random.default_rng(0)), tmp_path), quiet=True)
-    nodes, edges = (
-        pa.table({"id": [1000], "vector": [np.eye(12)[2] * 3]}),
-        pa.table({"from": [1000] * 3, "to": [2, 8, 14]}),
-    )
+    nodes = pa.table({"id": [1000], "vector": [np.eye(12)[2] * 3]})
+    edges = pa.table({"from": [1000] * 3, "to": [2, 8, 14]})
     model.update(edges, {"paper": nodes}, remove={"paper": [5]})
     for _ in range(2):
         assert model.predict([1000])["label"].to_pylist() == ["punk"]
@@ -288,10 +286,8 @@ sage.load(sys.argv[1]).update(sys.argv[2])
 
 
 def test_updates_at_once_and_killed_ones_lose_nothing(own_model, tmp_path):
-    output, files = (
-        own_model.published.output.url,
-        on_disk({str(n): bought([(500 + n, n)]) for n in range(4)}, tmp_path),
-    )
+    output = own_model.published.output.url
+    files = on_disk({str(n): bought([(500 + n, n)]) for n in range(4)}, tmp_path)
     writes = {"0": 2, "1": 0, "2": 9, "3": 0}  # it is killed before this file appears, or never
     started = [
         subprocess.Popen([sys.executable, "-c", _DYING, output, files[it], str(n or 999)]) for it, n in writes.items()
@@ -320,10 +316,8 @@ def test_a_run_starts_from_the_last_weights_and_keeps_updates_that_came_meanwhil
     more = shop | {
         "edges": pa.concat_tables([shop["edges"], shop_tables(np.random.default_rng(1), 310, 246, 1)["edges"]])
     }
-    job, publish = (
-        shop_job(more, output, train={"epochs": 1, "negatives": 128, "warm_start": True}),
-        sage.pipeline.Run._publish,
-    )
+    job = shop_job(more, output, train={"epochs": 1, "negatives": 128, "warm_start": True})
+    publish = sage.pipeline.Run._publish
 
     def after_an_update(*arguments):
         own_model.update(bought([(501, 6)]))

@@ -24,10 +24,8 @@ def main() -> None:
         "--scale", type=float, default=1, help="Of the graph. Results at another scale are only printed."
     )
     arguments = parser.parse_args()
-    folder, file = (
-        ROOT / "bench/.work" / ("live" if arguments.scale == 1 else f"live-{arguments.scale}"),
-        ROOT / "docs/results/live.json",
-    )
+    folder = ROOT / "bench/.work" / ("live" if arguments.scale == 1 else f"live-{arguments.scale}")
+    file = ROOT / "docs/results/live.json"
     results, output = json.loads(file.read_text()) if file.exists() else {}, trained(folder, arguments.scale)
     for name in arguments.only:
         results[name] = ROWS[name](output, folder, arguments.scale)

@@ -29,10 +29,8 @@ def filters(trained: Path, folder: Path, scale: float) -> dict[str, Any]:
     for kind, (space, asker, searched, ask) in kinds.items():
         askers = published.catalogue(asker)
         rows = random.choice(len(askers), QUERIES, replace=False)
-        ids, scores = (
-            askers.ids.take(rows).to_pylist(),
-            published.vectors(space, asker)[rows] @ published.vectors(searched, "item").T,
-        )
+        ids = askers.ids.take(rows).to_pylist()
+        scores = published.vectors(space, asker)[rows] @ published.vectors(searched, "item").T
         if asker == "item":
             scores[np.arange(QUERIES), rows] = -np.inf
         for share in SHARES:

@@ -19,10 +19,8 @@ def _table(head: list[str], rows: list[list[Any]]) -> str:
 
 def _updates(results: dict[str, Any]) -> list[str]:
     stages, drift = results["full_export"], results["drift"]
-    full, names = (
-        stages["export"] + stages["index"],
-        {"python": "`model.update`", "command": "`sage update`, start to exit"},
-    )
+    full = stages["export"] + stages["index"]
+    names = {"python": "`model.update`", "command": "`sage update`, start to exit"}
     times = [
         [names[how], it["count"], f"{it['median']:.2f}", f"{it['most']:.2f}", f"{it['median'] / full:.1%}"]
         for how, it in results["updates"]["seconds"].items()

@@ -42,10 +42,8 @@ def _draft(flags: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     override(settings, overrides)
     anchor(settings, ".")
     load_job(settings)
-    folder, text = (
-        Folder(settings["output"]),
-        redact(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)),
-    )
+    folder = Folder(settings["output"])
+    text = redact(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
     if folder.exists("job.yaml") and (earlier := folder.read_text("job.yaml")) != text:
         folder.write_text(kept := f"job-{fingerprint(earlier)[:6]}.yaml", earlier)
         notes.append(f"the job file that was there is kept as {kept}")

@@ -62,10 +62,8 @@ def plan(
     path, overrides = job_and_overrides(job, settings, None)
     if path is None:
         raise JobError("Name the job file to plan.")
-    checked, stated = (
-        load_job(path, overrides),
-        map(_stated, (nodes, edges, features), ("--nodes", "--edges", "--features")),
-    )
+    checked = load_job(path, overrides)
+    stated = map(_stated, (nodes, edges, features), ("--nodes", "--edges", "--features"))
     find_own_modules(job_folder(path))
     from sage.planning.proposal import propose
     from sage.planning.survey import survey

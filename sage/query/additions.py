@@ -77,10 +77,8 @@ def _new_edges(graph: LiveGraph, ends: dict[str, tuple[EdgeRows, np.ndarray, np.
     for relation, (rows, sources, targets) in ends.items():
         first = None
         if has_features(graph.base.relations[relation]):
-            first, transforms = (
-                graph.feature_rows + sum(map(len, features.values())),
-                graph.base.edge_transforms(relation),
-            )
+            first = graph.feature_rows + sum(map(len, features.values()))
+            transforms = graph.base.edge_transforms(relation)
             features[relation] = transforms.apply(feature_table(transforms, rows.features, len(rows)))
         new_edges.add(relation, rows, sources, targets, first)
     return new_edges, features

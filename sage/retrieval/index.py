@@ -97,10 +97,8 @@ class Index:
         import faiss
 
         faiss.omp_set_num_threads(thread_count())
-        built, random = (
-            _create(factory, _padded_width(vectors.shape[1], factory)),
-            np.random.default_rng(seed),
-        )
+        built = _create(factory, _padded_width(vectors.shape[1], factory))
+        random = np.random.default_rng(seed)
         inverted = faiss.try_extract_index_ivf(built)
         try:
             wanted = min(len(vectors), max(40 * inverted.nlist if inverted else 0, 20_000) * (not built.is_trained))

@@ -76,27 +76,21 @@ class Recommender:
 
         found, by_vector = self.index.search(queries.vectors, max(k, FROM_VECTORS), barred, allowed, exact)
         rows, scores = found[:, :k].copy(), by_vector[:, :k].copy()
-        with_history, reranker = (
-            np.flatnonzero(self.reranker.with_covisits(queries.histories, found)[0].degrees),
-            self.reranker,
-        )
+        with_history = np.flatnonzero(self.reranker.with_covisits(queries.histories, found)[0].degrees)
+        reranker = self.reranker
 
         def improve(start: int, stop: int) -> None:
             mine = with_history[start:stop]
             candidates, features = self._featured(queries.take(mine), found[mine, :FROM_VECTORS], allowed, exclude_seen)
             ranked = np.where(candidates < 0, np.float32(-np.inf), reranker.ranker(features))
             if k > FROM_VECTORS:  # the rest follow in the vectors' order, below every re-ranked one
-                rest, taken = (
-                    found[mine, FROM_VECTORS:],
-                    Ragged(np.arange(len(mine) + 1) * candidates.shape[1], candidates.ravel()),
-                )
+                rest = found[mine, FROM_VECTORS:]
+                taken = Ragged(np.arange(len(mine) + 1) * candidates.shape[1], candidates.ravel())
                 rest[taken.filter(taken.values >= 0).contains(np.arange(len(mine))[:, None], rest)] = NOTHING
                 lowest = np.where(candidates < 0, np.inf, ranked).min(axis=1, keepdims=True)
                 below = np.where(rest < 0, -np.inf, lowest - 1e-3 * np.arange(1, rest.shape[1] + 1))
-                candidates, ranked = (
-                    np.hstack([candidates, rest]),
-                    np.hstack([ranked, below.astype(np.float32)]),
-                )
+                candidates = np.hstack([candidates, rest])
+                ranked = np.hstack([ranked, below.astype(np.float32)])
             best, ranked = in_rank_order(candidates.astype(np.int64), ranked)
             rows[mine], scores[mine] = best[:, :k], ranked[:, :k]
 

@@ -74,10 +74,8 @@ class Reranker:
     def extra_candidates(self, histories: Adjacency, given: np.ndarray, exclude_seen: bool) -> np.ndarray:
         """Trending items, those of the closest users and, if they may repeat, the history's own."""
         graph, (overlap, votes), (histories, given) = self.graph, self._zeros(), self.with_covisits(histories, given)
-        lists, repeats = (
-            (histories.indptr, histories.indices),
-            np.full((len(given), REPEATS * (not exclude_seen)), -1, np.int32),
-        )
+        lists = (histories.indptr, histories.indices)
+        repeats = np.full((len(given), REPEATS * (not exclude_seen)), -1, np.int32)
         if not exclude_seen:
             kernels.repeat_candidates(*lists, given, MAX_HISTORY, votes, repeats)
         extra = np.full((len(given), len(graph.trending) + FROM_PEERS), -1, np.int32)

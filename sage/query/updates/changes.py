@@ -188,10 +188,8 @@ def read_change(graph: LiveGraph, erased: Erased, edges: Any, nodes: Any, remove
             *by_relation(remove_edges).values(),
         ]
     )
-    added, removed_edges = (
-        read_edge_tables(base, edges, dropped),
-        read_edge_tables(base, remove_edges, dropped, identities=True),
-    )
+    added = read_edge_tables(base, edges, dropped)
+    removed_edges = read_edge_tables(base, remove_edges, dropped, identities=True)
     for name, rows in added.items():
         job_edges = graph.job.edges[name]
         for column, values, effect in (

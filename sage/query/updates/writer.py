@@ -75,10 +75,8 @@ def update(known: Published, reporter: Reporter, tables: dict[str, Any], compact
 
     def make(live: Published) -> tuple[Version | None, Summary]:
         _check_updatable(live)
-        number, change = (
-            live.version["version"] + 1,
-            read_change(live.live, check_erased(output, live.version), **tables),
-        )
+        number = live.version["version"] + 1
+        change = read_change(live.live, check_erased(output, live.version), **tables)
         plan, now, own = planned(live.live, change), live, None
         summary = {"counts": plan.counts, "dropped": {name: dict(+it) for name, it in plan.dropped.items() if +it}}
         if plan.counts:
