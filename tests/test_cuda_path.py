@@ -19,6 +19,7 @@ from sage.training import feed
 from sage.training.id_tables import push_gradients
 from sage.training.network import choose_id_types
 from sage.training.workers import Workers
+from tests.facts import fact_job, grouped_facts
 from tests.worlds import paper_job, paper_tables, shop_job, shop_tables
 
 GPU = torch.cuda.is_available()
@@ -100,3 +101,10 @@ def test_recommender_step_matches(tmp_path, name):
     tables = shop_tables(np.random.default_rng(0), users=20, items=18, each=5)
     model = {"name": name, "dim": 8, "hidden": 8, "dropout": 0, "fanouts": [3]}
     assert_same_step(shop_job(tables, tmp_path, model=model, train={"batch_size": 4, "negatives": 6}))
+
+
+@pytest.mark.parametrize("weights", ["basis", "block", None])
+def test_completion_step_matches(tmp_path, weights):
+    model = {"name": "rgcn", "weights": weights, "edge_dropout": 0} if weights else {"name": "nbfnet", "hops": 2}
+    settings = {"model": model | {"dim": 8, "hidden": 8, "dropout": 0}, "train": {"batch_size": 2}}
+    assert_same_step(fact_job(grouped_facts(np.random.default_rng(0), 6, 20), output=tmp_path, **settings))

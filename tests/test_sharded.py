@@ -20,6 +20,7 @@ from sage.sampling.neighbours import Neighbours, WeightedNeighbours
 from sage.sampling.walks import WalkNeighbours
 from sage.store import sorting
 from sage.store.sharded import ShardedGraph
+from tests.facts import fact_job, grouped_facts
 from tests.runs import assert_same_weights, on_disk, vectors_of
 from tests.test_store import contents, featured_job, ingested
 from tests.test_training import interrupted
@@ -199,3 +200,13 @@ def test_a_checkpoint_resumes_on_any_number_of_shards(shop, tmp_path, among, cap
     sage.run(job, overrides=among(1))
     assert "Resuming from the checkpoint at step 8." in capsys.readouterr().err
     assert_same_weights(tmp_path / "moved", tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize("name", ["rgcn", "nbfnet"])
+def test_hosts_complete_facts_as_one_process_does(tmp_path, among, name):
+    paths = in_pieces({"facts": grouped_facts(np.random.default_rng(0), 60, 300)}, tmp_path, 13)
+    job = fact_job(paths["facts"], model={"name": name, "dim": 8, "hidden": 8, "hops": 2}, train={"epochs": 1})
+    expected = sage.run(job, output=tmp_path / "one", quiet=True)
+    found = sage.run(job, output=tmp_path / "three", overrides=among(3), quiet=True)
+    assert_same_weights(tmp_path / "one", tmp_path / "three", 1e-4)
+    assert found.report["evaluation"] == expected.report["evaluation"]
