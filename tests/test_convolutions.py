@@ -62,13 +62,19 @@ def test_gcn(whole):
     assert_same(model(h, [block] * 2), expected, h, *model.parameters())
 
 
-@pytest.mark.parametrize("order", [1, 3])
-def test_chebnet(order, whole):
+@pytest.mark.parametrize(("order", "projected"), [(1, False), (3, False), (2, True)])
+def test_chebnet(order, projected, whole):
     block, matrix, h = whole
-    model, laplacian = ChebNet(Shape(WIDTH, 5, 3, 2 * order, options={"order": order})), -normalised(matrix)
+    model, laplacian = (
+        ChebNet(Shape(WIDTH, WIDTH, 3, 2 * order, options={"order": order}, projected=projected)),
+        -normalised(matrix),
+    )
     one, squared = torch.eye(COUNT), laplacian @ laplacian
     polynomials = [one, laplacian, 2 * squared - one, 4 * squared @ laplacian - 3 * laplacian][: order + 1]
-    hidden = model.layers[0](torch.cat([it @ h for it in polynomials], 1)).relu()
+    smoothed = projected * torch.matrix_power((one - laplacian) / 2, order) @ h
+    hidden = (
+        model.layers[0](torch.cat([it @ h for it in polynomials], 1)) * (0.25 if projected else 1) + smoothed
+    ).relu()
     expected = model.layers[1](torch.cat([it @ hidden for it in polynomials], 1))
     assert_same(model(h, [block] * 2 * order), expected, h, *model.parameters())
 

@@ -4,6 +4,7 @@ from itertools import pairwise
 from typing import Any, ClassVar
 
 import torch
+from numpy.polynomial import chebyshev
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
@@ -56,14 +57,15 @@ class ChebNet(MessagePassing):
         T0 = h,  T1 = L h,  Tk = 2 L T(k-1) - T(k-2),  L = -D^-1/2 A D^-1/2
 
     L is the normalised Laplacian, rescaled for a largest eigenvalue of 2. A convolution takes `order` hops, and
-    between them a node's state is its terms so far.
+    between them a node's state is its terms so far. Where the inputs are projected, the first W is learned as a
+    departure from the smoothing filter ((1 - L) / 2)^order, so that weight decay leads there and not to nothing.
     """
 
     defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
         "*": {"model": {"fanouts": [10, 10, 5, 5], "hidden": 64}},
         "classify-nodes": REGULARISED,
     }
-    decay = 0.02
+    DEPARTURE = 0.25  # scales that first W
     threads_itself = True
 
     def __init__(self, shape: Shape) -> None:
@@ -71,6 +73,8 @@ class ChebNet(MessagePassing):
         self.order = read_options(ChebOptions, shape.options).order
         widths = pairwise(shape.widths[:: self.order])
         self.layers = nn.ModuleList(glorot((self.order + 1) * inputs, outputs) for inputs, outputs in widths)
+        smoothing = chebyshev.chebpow([0.5, -0.5], self.order, self.order).tolist()
+        self._smoothing = smoothing if shape.projected and len(self.layers) > 1 else []
 
     @classmethod
     def check(cls, job: Job) -> None:
@@ -91,7 +95,13 @@ class ChebNet(MessagePassing):
     def update(self, depth: int, own: Tensor, pooled: Tensor, block: Block) -> Tensor:
         terms, product = self._terms(depth, own), -pooled * own_degrees(block).clamp_min(1).rsqrt()
         h = torch.cat([own, product if len(terms) == 1 else 2 * product - terms[-2]], 1)
-        return h if len(terms) < self.order else self.activate(depth, linear(h, self.layers[depth // self.order]))
+        if len(terms) < self.order:
+            return h
+        filtered = linear(h, self.layers[depth // self.order])
+        if self._smoothing and depth < self.order:
+            pairs = zip(self._smoothing, h.chunk(self.order + 1, 1), strict=True)
+            filtered = sum((amount * term for amount, term in pairs), self.DEPARTURE * filtered)
+        return self.activate(depth, filtered)
 
 
 class Gin(MessagePassing):
