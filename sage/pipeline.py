@@ -72,6 +72,8 @@ class Run:
         self.live, self.erased = versions.live_version(self.output), Erased(self.output).stamp
         self.origin = self.live and versions.read_version(self.output, self.live["origin"])
         self.stamps = {part: _holdout_stamp(job, part) for part in ("valid", "test", "context")}
+        tables: list[Any] = [*job.nodes.values(), *job.edges.values()]
+        self.tables = fingerprint(sorted({Source(table.path).stamp() for table in tables}))
         self.settings = ""  # a hash of all that the weights depend on, but where they start
         self.described_job = json.loads(redact(self.job.model_dump_json(indent=1)))
 
@@ -260,13 +262,9 @@ class Run:
             self.reporter.say(f"Warning: this model {loss}.")
         space = fingerprint(fitting.final.content_id, model.manifest.get("blend", {}).get("amounts"))
         content |= {"first": fitting.first.name, "settings": self.settings, "space": space, "job": self.described_job}
+        content |= {"tables": self.tables, "rows": fitting.graph.segment.content_id}
         version = publish_run(self.output, self.live, content | {"erased": self.erased}, self.reporter)
         versions.show_report(self.output, version)
-        if self.live and self.live["since_training"]:
-            self.reporter.say(
-                f"The updates up to version {self.live['version']} are in this model only if they are in its tables. "
-                "`sage rollback` goes back to them."
-            )
         self.reporter.say(f"Published version {version['version']} of {self.output}. Report: {self.output}/report.html")
 
 

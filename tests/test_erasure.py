@@ -81,7 +81,7 @@ def test_erasure_leaves_no_trace_in_any_version_and_outlasts_rollbacks_updates_a
     summary = model.update(pa.concat_tables([bought(USER, "item1"), bought("new", ITEM, "item1")]))
     assert summary["dropped"] == {"bought": {"name an erased id": 2}}
     model = sage.run(shop_job(history[1], output, model={"dim": 8}, train={"epochs": 3}), quiet=True, force=True)
-    assert model.info()["nodes"] == {"user": 59, "item": 47} and traces(output, needles) == []
+    assert model.info()["nodes"] == {"user": 60, "item": 47} and traces(output, needles) == []
     with pytest.raises(QueryError, match="no user with the id"):
         model.recommend([USER])
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import nullcontext
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -333,3 +334,87 @@ def test_a_run_starts_from_the_last_weights_and_keeps_updates_that_came_meanwhil
     assert sage.run(job, quiet=True).version == 4
     with pytest.raises(JobError, match="another shape"):
         sage.run(job | {"model": {"dim": 16}}, quiet=True)
+
+
+def small_job(tables, output, **changes):
+    return shop_job(tables, output, **{"model": {"dim": 8}, "train": {"steps": 3}, "split": {"test": 0}} | changes)
+
+
+def test_a_run_on_the_same_tables_keeps_the_updates_that_the_job_has_room_for(shop, tmp_path):
+    job = small_job(shop, tmp_path)
+    model = sage.run(job, quiet=True)
+    model.update(bought([(500, 0), (501, 0)]), {"item": NEW_ITEM}, remove={"item": [5]}, remove_edges=shop["edges"][:1])
+    model.update(bought([(502, 0)]))
+    model.rollback()
+    model.erase({"user": [501]})
+    expected = edges_of(tmp_path)
+    for seed in (0, 1):  # after an erasure, and then with other settings
+        assert sage.run(job | {"seed": seed}, quiet=True).info()["nodes"] == {"user": 301, "item": 240}
+        assert edges_of(tmp_path) == expected
+    job["edges"]["bought"]["time"], job["nodes"]["item"] = None, {"path": shop["items"], "id": "item"}
+    untimed = sage.run(job, quiet=True)
+    assert len(untimed.recommend([500], only=[900, 5])) == 1
+    timed, first = sage.run(small_job(shop, tmp_path), quiet=True), untimed.version
+    timed.update(remove_edges=shop["edges"][20:21])
+    assert timed.rollback(first)["counts"]["edges removed"]["bought"] >= 1
+    renamed = sage.run(job | {"edges": {"took": job["edges"]["bought"]}}, quiet=True)
+    assert renamed.info()["nodes"] == {"user": 300, "item": 240}  # the nodes' changes still apply
+
+
+def test_relations_from_one_log_with_windows_and_a_relation_that_has_no_direction(shop, tmp_path):
+    job, start = small_job(shop, tmp_path), 1_700_000_000
+    log, friends = job["edges"]["bought"], pa.table({"a": [1, 2], "b": [3, 4]})
+    ends = {"source": {"type": "user", "column": "a"}, "target": {"type": "user", "column": "b"}}
+    job["edges"] = {
+        "bought": log | {"where": "stars > 1"},
+        "viewed": log | {"where": "stars = 1", "window": "1d"},
+        "knows": {"path": friends, **ends},
+    }
+    model = sage.run(job, quiet=True)
+    viewed = shop["edges"].filter(
+        (np.asarray(shop["edges"]["stars"]) == 1) & (np.asarray(shop["edges"]["when"]) > start + 250_000)
+    )
+    assert model.update(remove_edges=viewed[:1].select(["user", "item"]))["counts"]["edges removed"]["viewed"] >= 1
+    assert not model.update({"knows": pa.table({"a": [3], "b": [1]})})["published"]
+    assert model.update(remove_edges={"knows": pa.table({"a": [4], "b": [2]})})["counts"] == {
+        "edges removed": {"knows": 1}
+    }
+    model.update(bought([(1, 2)], start + 10**7))
+    assert model.info()["edges"]["viewed"] == 0
+    model.erase({"user": [1]})  # whose edge moved the window
+    assert model.info()["edges"]["viewed"] == 0
+    model.update(compact=True)
+    with pytest.warns(UserWarning, match="no column"):
+        model.update({"viewed": pa.table({"user": [2], "item": [3]})}, compact=True)
+    assert model.info()["edges"]["viewed"] == 1
+
+
+def test_a_model_that_loses_every_edge_takes_updates_and_refuses_only_what_it_must(shop, tmp_path):
+    job = small_job(shop, tmp_path)
+    job["edges"]["bought"]["window"] = "1d"
+    model = sage.run(job, quiet=True)
+    model.update(remove={"user": range(300)})
+    with pytest.raises(DataError, match="No bought edge would be left"):
+        model.update(compact=True)
+    model.update(bought([(500, item) for item in range(30)]), compact=True)
+    with pytest.raises(QueryError, match="Nothing was erased"):
+        model.erase({"user": [500]})
+    model.rollback(2)
+    model.erase({"user": [500]})
+    assert [it["pruned"] for it in model.info()["versions"]] == [False, False, True, False, False]
+
+
+def test_csv_rows_join_the_types_that_parquet_gave(shop, tmp_path):
+    more = {"day": [date(2020, 1, 1)] * 240, "sold": [True] * 240, "code": ["a"] * 240, "tags": [["x", "y"]] * 240}
+    job = small_job(shop | {"items": pa.table(shop["items"].to_pydict() | more)}, tmp_path / "out")
+    job["nodes"]["item"] |= {"keep": list(more), "features": {"tags": "tags"}}
+    model = sage.run(job, quiet=True)
+    (tmp_path / "items.csv").write_text("item,day,sold,code,tags\n5,2024-05-01,0,1.50,y|z\n")
+    model.update(nodes={"item": tmp_path / "items.csv"})
+    found = model.similar([1], where="not sold").select(list(more)).to_pylist()
+    assert found == [{"day": date(2024, 5, 1), "sold": False, "code": "1.50", "tags": ["y", "z"]}]
+    with pytest.warns(UserWarning, match="'sould' is not read. Did you mean 'sold'"):
+        model.update(nodes={"item": pa.table({"item": [5], "sould": [True]})})
+    (tmp_path / "empty.csv").touch()
+    with pytest.raises(DataError, match="it is empty"):
+        model.update(tmp_path / "empty.csv")

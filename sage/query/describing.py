@@ -7,12 +7,6 @@ from sage.store import versions
 from sage.store.segments import Segment
 
 
-def _counts(published: Published, kind: str) -> dict[str, int]:
-    stored = published.graph.node_types if kind == "nodes" else published.graph.relations
-    added, removed = (published.version["since_export"].get(f"{kind} {how}", {}) for how in ("added", "removed"))
-    return {name: about["count"] + added.get(name, 0) - removed.get(name, 0) for name, about in stored.items()}
-
-
 def _drift(published: Published, report: dict[str, Any]) -> dict[str, Any]:
     """What updates have changed, also as shares of the graph that the weights were trained on."""
     counts, shares = published.version["since_training"], {}
@@ -34,7 +28,7 @@ def described(published: Published, report: dict[str, Any]) -> dict[str, Any]:
         "space_id": live["space"],
         **{key: report[key] for key in ("task", "model")},
         "indexes": published.segment.manifest.get("indexes", {}),
-        **{kind: _counts(published, kind) for kind in ("nodes", "edges")},
+        **{kind: published.counts(kind) for kind in ("nodes", "edges")},
         "width": published.state(name).values.shape[1] if name in published.segment.manifest["states"] else None,
         "measured_on": measured and measured["part"],
         "metrics": measured and measured["slices"]["all"]["methods"],

@@ -1,5 +1,7 @@
 """The tables that users give to a published model, read as its job read its own."""
 
+import difflib
+import warnings
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -25,11 +27,11 @@ def open_source(given: Any) -> Source:
     return Source(absolute(source) if isinstance(source, str) else source)
 
 
-def _can_supply(source: Source, columns: list[str], edges: Edges) -> bool:
+def _can_supply(source: Source, columns: list[str], edges: Edges, unfiltered: bool) -> bool:
     if not all(match_column(end.column, columns) for end in (edges.source, edges.target)):
         return False
     # Tables that were given in memory all have one path, so only a filter shows that they were one log.
-    return bool(loosened(edges, source).where) if edges.where else edges.path != IN_MEMORY
+    return unfiltered or bool(loosened(edges, source).where) if edges.where else edges.path != IN_MEMORY
 
 
 def by_relation(given: Any) -> dict[str | None, Any]:
@@ -51,7 +53,7 @@ def read_edge_tables(
         columns = source.head([main.source.column, main.target.column]).table.column_names
         for other, edges in job.edges.items():
             same_log = name is None and edges.path == main.path and other not in by_relation(given)
-            if edges is not main and not (same_log and _can_supply(source, columns, edges)):
+            if edges is not main and not (same_log and _can_supply(source, columns, edges, identities)):
                 continue
             edges = loosened(edges.model_copy(update={"weight": None, "features": {}} if identities else {}), source)
             widths = graph.edge_transforms(other).widths if has_features(graph.relations[other]) else None
@@ -66,6 +68,16 @@ def check_by_type(graph: StoredGraph, given: Any, name: str) -> Mapping[str, Any
     return {graph.check_type(node_type): table for node_type, table in (given or {}).items()}
 
 
+def _warn_of_near_misses(source: Source, nodes: Nodes) -> None:
+    """A table may have columns that the job does not name, but one that nearly names a missing one is a slip."""
+    given = source.head([nodes.id, *nodes.columns]).table.column_names
+    used = {match_column(name, given) for name in (nodes.id, *nodes.columns)}
+    unused = [name for name in given if name not in used]
+    for name in (name for name in nodes.columns if not match_column(name, given)):
+        if close := difflib.get_close_matches(name, unused, n=1, cutoff=0.7):
+            warnings.warn(f"{source.place}: the column {close[0]!r} is not read. Did you mean {name!r}?", stacklevel=2)
+
+
 def read_node_tables(graph: StoredGraph, given: Any, whole: bool = False) -> NodeTables:
     """The features that the tables have and, if `whole`, their other columns too."""
     found = {}
@@ -74,6 +86,7 @@ def read_node_tables(graph: StoredGraph, given: Any, whole: bool = False) -> Nod
         nodes = nodes if whole else nodes.model_copy(update={"keep": [], "label": None, "split": None})
         source, widths = open_source(table), graph.node_transforms(name).widths
         texts = {it.name for it in graph.node_schema(name) if is_text(it.type)} if nodes.columns else set()
+        _warn_of_near_misses(source, nodes)
         batches = list(read_nodes(source, nodes, name in graph.text_types, partial=True, widths=widths, texts=texts))
         ids = concat_ids([ids for _, ids, _ in batches])
         counts = ids.value_counts()

@@ -33,6 +33,7 @@ def _agree(first: Columns, second: Columns, names: list[str]) -> np.ndarray:
     """Which rows of the first have a row of the second with the same values in these columns."""
 
     def packed(columns: Columns) -> np.ndarray:
+        columns = columns | ({"kinds": columns["relations"] // 2} if "kinds" in names else {})
         values = np.column_stack([columns[name].astype(np.float64) + 0.0 for name in names])
         return values.view(f"V{8 * len(names)}").ravel()
 
@@ -55,6 +56,13 @@ class NewEdges:
         self.graph = graph
         self._pieces: list[tuple[Columns, list[str], list[str]]] = []
 
+    def _now(self, relation: str) -> float:
+        """The time of an edge that is given none: its relation's latest or, where that could expire, the graph's."""
+        edges, latest = self.graph.job.edges[relation], self.graph.latest_times
+        if not edges.time:
+            return -np.inf
+        return latest[relation] if relation in latest and not edges.window else max(latest.values(), default=0.0)
+
     def add(
         self, relation: str, rows: EdgeRows, sources: np.ndarray, targets: np.ndarray, first_feature: int | None = None
     ) -> None:
@@ -62,17 +70,14 @@ class NewEdges:
         graph, count = self.graph, len(sources)
         about, stored = graph.base.relations[relation], graph.stored_lists.columns()
         columns = {
-            "times": np.full(count, graph.latest_times.get(relation, -np.inf)) if rows.times is None else rows.times,
+            "times": np.full(count, self._now(relation)) if rows.times is None else rows.times,
             "weights": np.ones(count, np.float32) if rows.weights is None else rows.weights,
             "feature_rows": np.full(count, -1) if first_feature is None else first_feature + np.arange(count),
             "row": np.arange(count),
         }
-        identity = [
-            "owners",
-            "indices",
-            *["relations"] * ("relations" in stored),
-            *["times"] * (rows.times is not None),
-        ]
+        either_way = about["source"] == about["target"] and not (about["directed"] or "kinds" in about)
+        identity = ["owners", "indices", *["times"] * (rows.times is not None)]
+        identity += ["kinds" if either_way else "relations"] * ("relations" in stored)
         # A row without its time may stand for any of the pair's edges, so it replaces none.
         reweighs = rows.weights is not None and (rows.times is not None or not graph.job.edges[relation].time)
         codes, ends = target_codes(graph.base.relations, relation, rows.relations, count), []

@@ -102,6 +102,12 @@ class Published:
     def as_of(self, version: Version | None = None) -> "Published":
         return Published(self.output.url, self.graph.hosts, version, self)
 
+    def counts(self, kind: str) -> dict[str, int]:
+        """Of `nodes` by type, or of `edges` by relation."""
+        stored = self.graph.node_types if kind == "nodes" else self.graph.relations
+        added, removed = (self.version["since_export"].get(f"{kind} {how}", {}) for how in ("added", "removed"))
+        return {name: about["count"] + added.get(name, 0) - removed.get(name, 0) for name, about in stored.items()}
+
     def catalogue(self, node_type: str) -> Catalogue:
         if node_type not in self._catalogues:
             self._catalogues[node_type] = Catalogue(self.live, node_type)

@@ -67,3 +67,7 @@ class Erased:
         if records:
             self._folder.write_text(f"{uuid.uuid4().hex}.json", manifest_text({"node_types": records}))
         return Erased(self._output)
+
+    def withdraw_to(self, earlier: "Erased") -> None:
+        for name in set(self._names) - set(earlier._names):
+            self._folder.remove(name)

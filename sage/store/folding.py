@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sage.core.adjacency import SLAB
+from sage.core.errors import DataError
 from sage.core.files import Folder
 from sage.core.hosts import Hosts
 from sage.core.job import Edges, End, Feature, Nodes
@@ -17,6 +18,7 @@ from sage.store.deltas import joined, tables_named
 from sage.store.graph import StoredGraph, has_features
 from sage.store.ingest import ingest
 from sage.store.live import LiveGraph, take_table
+from sage.store.scanning import NoEdges
 from sage.store.segments import Segment
 from sage.tables.pretrained import encoded_column
 
@@ -106,6 +108,8 @@ def fold(graph: LiveGraph, segment: Segment, hosts: Hosts, reporter: Reporter) -
         nodes = {name: _write_nodes(graph, name, tables / f"nodes/{name}") for name in graph.base.node_types}
         job = graph.job.model_copy(update={"nodes": nodes, "edges": _write_edges(graph, tables / "edges")})
         ingest(job, segment, hosts, reporter, like=graph.base)
+    except NoEdges:
+        raise DataError(f"No {graph.job.predicted} edge would be left, so there is nothing to export.") from None
     finally:
         tables.remove()
     return StoredGraph(segment, graph.job)

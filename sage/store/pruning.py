@@ -20,7 +20,7 @@ def stored_segments(output: Folder) -> list[str]:
 
 def named_by(kept: list[Version], every: list[Version]) -> set[str]:
     names = {name for it in kept for name in (*versions.segments_of(it), it.get("first") or "")}
-    return names | {name for it in every for name in (it["change"], *it["changes"])}
+    return names | {name for it in every for name in it["own_changes"]}
 
 
 def remove_segment(output: Folder, name: str) -> None:

@@ -28,6 +28,10 @@ class HasTextIds(Exception):
     """Some id of this node type is not an integer, so all must be read as text."""
 
 
+class NoEdges(DataError):
+    """The predicted relation is empty."""
+
+
 @dataclass
 class Tally:
     """What was read of one table. Hosts' tallies add up."""
@@ -141,7 +145,7 @@ def check_relations(job: Job, tallies: dict[str, Tally]) -> None:
     predicted = tallies[f"edges/{job.predicted}"]
     if not predicted.count:
         reasons = "".join(f"; {rows:,} rows {reason}" for reason, rows in predicted.dropped.items())
-        raise DataError(
+        raise NoEdges(
             f"{Source(job.edges[job.predicted].path).place}: relation {job.predicted!r} has no edges{reasons}. "
             "Check the path and `where`."
         )

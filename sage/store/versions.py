@@ -30,11 +30,11 @@ def version_numbers(output: Folder) -> list[int]:
 def completed(version: Version) -> Version:
     """What a manifest leaves out is as it would be for a run.
 
-    `previous` is where a rollback goes, and `origin` the run that trained the weights. `changes` are the updates
-    since the export, and `deltas` what they came to; `change` is this version's own.
+    `previous` is where a rollback goes, and `origin` the run that trained the weights. A version is the one that it
+    `follows` with its `own_changes`. `changes` are all those since the export, and `deltas` what they came to.
     """
     number = version["version"]
-    run = {"kind": "run", "previous": number - 1, "origin": number, "change": None, "erased": None}
+    run = {"kind": "run", "previous": number - 1, "origin": number, "follows": None, "own_changes": [], "erased": None}
     return run | {"changes": [], "deltas": [], "since_export": {}, "since_training": {}} | version
 
 

@@ -221,7 +221,11 @@ def like_stored(table: pa.Table, stored: pa.Schema, features: dict[str, Feature]
                 values = split_tags(values, features[name].separator)
             if is_text(kind) or values.null_count == len(values) or (is_list(kind) and is_list(values.type)):
                 values = _cast(values, kind)
-            pa.unify_schemas([pa.schema([(name, it)]) for it in (kind, values.type)], promote_options="permissive")
+            try:
+                pa.unify_schemas([pa.schema([(name, it)]) for it in (kind, values.type)], promote_options="permissive")
+            except pa.ArrowException:  # such as dates, which a CSV file gives as timestamps
+                if not (values := values.cast(kind)).cast(table[name].type).equals(table[name]):
+                    raise
         except pa.ArrowException:
             raise DataError(
                 f"{owner}: the stored column {name!r} holds {kind}, but the new rows have {table[name].type}, such as "

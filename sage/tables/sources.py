@@ -155,6 +155,8 @@ class Source:
             return len(self.table)
         rows, bytes_a_row = 0.0, None
         for path, details in self.files.items():
+            if not details["size"]:
+                continue
             if self._is_parquet(path):
                 rows += pq.read_metadata(path, filesystem=self._system if self._remote else None).num_rows
                 continue

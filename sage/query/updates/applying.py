@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,6 @@ from sage.store.kinds import counted_at
 from sage.store.live import LiveGraph
 from sage.store.versions import Version
 from sage.store.window import EXPIRED, cutoffs
-from sage.tables.readers import EdgeRows
 
 Counts = dict[str, dict[str, int]]  # such as {"edges added": {"rated": 5}}
 _NONE = np.empty(0, np.int64)
@@ -41,11 +40,11 @@ class Plan:
     dropped: dict[str, Counter[str]]
 
 
-def _latest_times(graph: LiveGraph, edges: dict[str, EdgeRows]) -> dict[str, float]:
+def _latest_times(graph: LiveGraph, change: Change) -> dict[str, float]:
     latest = dict(graph.latest_times)
-    for name, rows in edges.items():
-        if rows.times is not None and len(rows):
-            latest[name] = max(latest.get(name, -np.inf), float(rows.times.max()))
+    met = [(name, float(it.times.max())) for name, it in change.edges.items() if it.times is not None and len(it)]
+    for name, time in [*met, *change.latest.items()]:
+        latest[name] = max(latest.get(name, -np.inf), time)
     return latest
 
 
@@ -61,7 +60,7 @@ def _changed_nodes(graph: LiveGraph, request: Request) -> Counter[str]:
 
 def planned(graph: LiveGraph, change: Change) -> Plan:
     """What a change comes to. With no counts, the graph has it already."""
-    latest, base = _latest_times(graph, change.edges), graph.base
+    latest, base = _latest_times(graph, change), graph.base
     limits, edges = cutoffs(graph.job, latest), dict(change.edges)
     dropped = {name: Counter(reasons) for name, reasons in change.dropped.items()}
     for name in limits.keys() & edges.keys():
@@ -88,8 +87,13 @@ def planned(graph: LiveGraph, change: Change) -> Plan:
         "nodes changed": _changed_nodes(after, request),
         "nodes removed": gone.nodes,
     }
-    plan_change = Change(edges, change.nodes, change.removed, change.removed_edges)
-    return Plan(plan_change, after, request, {key: dict(it) for key, it in counts.items() if it}, dropped)
+    return Plan(
+        replace(change, edges=edges, latest=latest),
+        after,
+        request,
+        {key: dict(it) for key, it in counts.items() if it},
+        dropped,
+    )
 
 
 def _graph_tables(plan: Plan) -> dict[str, pa.Table]:

@@ -3,8 +3,8 @@
 import uuid
 import warnings
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sage.core.errors import DataError, QueryError
+from sage.core.job import Job
 from sage.query.given import (
     NodeTables,
     by_relation,
@@ -28,6 +29,7 @@ from sage.store.graph import has_features
 from sage.store.live import LiveGraph
 from sage.store.segments import Segment
 from sage.tables.ids import TEXT, as_integer, as_text_id
+from sage.tables.pretrained import encoded_column
 from sage.tables.readers import EdgeRows, like_stored, without
 
 MOST_ROWS = 10_000_000
@@ -58,13 +60,15 @@ def _as_rows(table: pa.Table) -> EdgeRows:
 
 @dataclass(frozen=True)
 class Change:
-    """`dropped` counts the rows that were left out, by table and reason."""
+    """`dropped` counts the rows that were left out, by table and reason. `latest` has the relations' last times
+    once it was applied, so that windows end where they did even if the edges that moved them are erased."""
 
     edges: dict[str, EdgeRows] = field(default_factory=dict)
     nodes: NodeTables = field(default_factory=dict)
     removed: dict[str, pa.Array] = field(default_factory=dict)
     removed_edges: dict[str, EdgeRows] = field(default_factory=dict)
     dropped: dict[str, Counter[str]] = field(default_factory=dict)
+    latest: dict[str, float] = field(default_factory=dict)
 
     def tables(self) -> dict[str, pa.Table]:
         nodes = {
@@ -83,11 +87,11 @@ class Change:
         folder = uuid.uuid4().hex[:8]
         for name, table in self.tables().items():
             parts.write_part(segment, f"{folder}/{name}.parquet", table)
-        segment.finish({})
+        segment.finish({"latest": self.latest})
 
     @classmethod
     def read(cls, segment: Segment) -> "Change":
-        change = cls()
+        change = cls(latest=segment.manifest["latest"])
         for file in segment.manifest["files"]:
             (_, group, name), table = file.removesuffix(".parquet").split("/"), parts.read_part(segment, file)
             if group.endswith("edges"):
@@ -113,9 +117,34 @@ class Change:
             nodes[name] = ids.filter(kept), columns.filter(kept) if columns.num_columns else columns
             dropped[name] = dropped.get(name, Counter()) + Counter({reason: int(np.count_nonzero(~kept))})
         if not removals:
-            return Change(edges(self.edges), nodes, self.removed, self.removed_edges, dropped)
+            return replace(self, edges=edges(self.edges), nodes=nodes, dropped=dropped)
         removed = {name: ids.filter(~among(name, ids)) for name, ids in self.removed.items()}
-        return Change(edges(self.edges), nodes, removed, edges(self.removed_edges), dropped)
+        return Change(edges(self.edges), nodes, removed, edges(self.removed_edges), dropped, self.latest)
+
+    def within(self, job: Job) -> "Change":
+        """Less the tables and columns that this job, which may be a later or an earlier one, does not have."""
+
+        def only(table: pa.Table, names: Iterable[str]) -> pa.Table:
+            return table.select([it for it in table.column_names if it.removeprefix(encoded_column("")) in names])
+
+        def edges(tables: dict[str, EdgeRows]) -> dict[str, EdgeRows]:
+            found = {}
+            for name in filter(job.edges.__contains__, tables):
+                rows, own = tables[name], job.edges[name]
+                unused = {"times": own.time, "weights": own.weight, "relations": own.relation}
+                features = rows.features and only(rows.features, own.features)
+                found[name] = replace(
+                    rows, features=features or None, **{key: None for key, it in unused.items() if not it}
+                )
+            return found
+
+        columns = {name: job.nodes[name].columns if name in job.nodes else [] for name in job.node_types}
+        nodes = {
+            name: (ids, only(table, columns[name])) for name, (ids, table) in self.nodes.items() if name in columns
+        }
+        removed = {name: ids for name, ids in self.removed.items() if name in columns}
+        latest = {name: time for name, time in self.latest.items() if name in job.edges and job.edges[name].time}
+        return Change(edges(self.edges), nodes, removed, edges(self.removed_edges), latest=latest)
 
 
 def read_id_tables(graph: LiveGraph, given: Any, name: str) -> dict[str, pa.Array]:
@@ -165,7 +194,7 @@ def storable(graph: LiveGraph, change: Change) -> Change:
     for name, (ids, columns) in change.nodes.items():
         features = graph.job.nodes[name].features if name in graph.job.nodes else {}
         nodes[name] = _stored_ids(graph, name, ids), like_stored(columns, graph.node_schema(name), features, name)
-    return Change(edges, nodes, change.removed, change.removed_edges, change.dropped)
+    return replace(change, edges=edges, nodes=nodes)
 
 
 def _check_clear(name: str, added: EdgeRows, removed: EdgeRows) -> None:

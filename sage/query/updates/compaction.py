@@ -16,7 +16,8 @@ _MOST_CHANGED, _MOST_UPDATES = 0.1, 1000
 def is_due(published: Published) -> bool:
     version, graph = published.version, published.graph
     changed = sum(count for counts in version["since_export"].values() for count in counts.values())
-    return changed > _MOST_CHANGED * (graph.num_edges + graph.num_nodes) or len(version["changes"]) >= _MOST_UPDATES
+    due = changed > _MOST_CHANGED * (graph.num_edges + graph.num_nodes) or len(version["changes"]) >= _MOST_UPDATES
+    return due and published.counts("edges")[published.job.predicted] > 0
 
 
 def _carry_over(old: Segment, model: Segment) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sage.core.errors import QueryError
+from sage.core.errors import DataError, QueryError, TrainingError
 from sage.core.files import Folder
 from sage.core.job import Job
 from sage.core.progress import Reporter
@@ -22,6 +22,7 @@ from sage.store.segments import Segment
 from sage.store.versions import Version
 
 _CONTENT = ("graph", "weights", "model", "first", "deltas", "changes", "since_export")
+_NOTHING_LEFT = (DataError, TrainingError)  # no edges, or no vectors that differ
 
 
 def _holds(graph: LiveGraph, erased: Erased) -> bool:
@@ -62,9 +63,9 @@ class _Eraser:
         return version | {"erased": self._erased.stamp}
 
 
-def _delete_the_rest(output: Folder, before: list[str]) -> None:
+def _delete_the_rest(output: Folder, before: list[str], erased: Erased) -> None:
     every = versions.all_versions(output)
-    kept = named_by([it for it in every if versions.is_whole(output, it)], every)
+    kept = named_by([it for it in every if it["erased"] == erased.stamp and versions.is_whole(output, it)], every)
     for name in set(before) - kept:
         remove_segment(output, name)
     for name in (versions.INGESTED, "checkpoints"):
@@ -93,23 +94,37 @@ def erase(known: Published, reporter: Reporter, given: Any) -> Summary:
         ids = read_id_tables(graph, given, "nodes")
         found = {name: int(np.count_nonzero(graph.find(name, it.unique()) >= 0)) for name, it in ids.items()}
         _check_erasable(output, ids)
-        erased, before, erasers = Erased(output).adding(ids), list[str](), list[_Eraser]()
+        earlier, before, erasers = Erased(output), list[str](), list[_Eraser]()
+        erased = earlier.adding(ids)
 
         def make(live: Published) -> tuple[Version | None, Summary]:
             before[:] = stored_segments(output)
             erasers.append(_Eraser(live, erased, reporter))
-            done = live.version["erased"] == erased.stamp
-            return None if done else erasers[-1].version(live.version) | {"kind": "erase", "change": None}, {}
+            if live.version["erased"] == erased.stamp:
+                return None, {}
+            return erasers[-1].version(live.version) | {
+                "kind": "erase",
+                "follows": live.version["version"],
+                "own_changes": [],
+            }, {}
 
-        summary = commit(known, make)
+        try:
+            summary = commit(known, make)
+        except _NOTHING_LEFT as error:
+            erased.withdraw_to(earlier)
+            raise QueryError(
+                f"Nothing was erased, since the live version cannot do without these ids. {error} "
+                "Make another version live and erase them then, or delete the output."
+            ) from None
         every = versions.all_versions(output)
-        for name, version in {
-            name: it for it in reversed(every) for name in (it["change"], *it["changes"]) if name
-        }.items():
+        for name, version in {name: it for it in reversed(every) for name in it["own_changes"]}.items():
             erasers[-1].change(name, version)
         for version in every:
             if version["erased"] != erased.stamp and versions.is_whole(output, version):
-                versions.rewrite(output, erasers[-1].version(version))
+                try:
+                    versions.rewrite(output, erasers[-1].version(version))
+                except _NOTHING_LEFT:
+                    reporter.say(f"Version {version['version']} cannot do without these ids, so it is pruned.")
         versions.show_report(output, versions.read_version(output, summary["version"]))
-        _delete_the_rest(output, before)
+        _delete_the_rest(output, before, erased)
     return summary | {"erased": found, "listed": {name: len(it.unique()) for name, it in ids.items()}}
