@@ -50,7 +50,8 @@ def weight_at(cumulative: np.ndarray, start: int, edge: int) -> float:
 
 @inline
 def pick_edge(cumulative: np.ndarray, start: int, stop: int, draw: float) -> int:
-    edge, last = start + np.int64(draw * (stop - start)), stop - 1
+    edge: Any = start + np.int64(draw * (stop - start))
+    last = stop - 1
     if not len(cumulative):
         return edge
     # The uniform pick, corrected once, is nearly always close, and spares a long list's cache misses.
