@@ -17,8 +17,8 @@ as the mean ± the standard deviation over seeds.
 - **BlogCatalog**: micro F1 with half of the nodes labelled, and each test node told how many labels it has. The
   embeddings are scored by logistic regression on three random halves. Defaults were chosen within a fourth, which
   overlaps them. `planetoid` is trained on the labels by `classify-nodes`.
-- **MUTAG and PROTEINS**: accuracy over the sets' ten folds, after a fixed number of steps. No setting or epoch was
-  chosen by the folds' scores. The last column is the standard deviation over folds.
+- **MUTAG and PROTEINS**: accuracy over the sets' ten folds, after a fixed number of steps. Settings were chosen by
+  the training loss, and no epoch by the folds' scores. The last column is the standard deviation over folds.
 
 | Set | Model | Score | Published | Seeds | CPU s | Over folds |
 | --- | --- | --- | --- | --- | --- | --- |

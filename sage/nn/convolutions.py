@@ -104,10 +104,17 @@ class ChebNet(MessagePassing):
         return self.activate(depth, filtered)
 
 
+class _BatchNorm(nn.BatchNorm1d):
+    def forward(self, h: Tensor) -> Tensor:
+        """A worker's share of a step may have too few rows for a variance."""
+        from_batch = self.training and len(h) > 1
+        return nn.functional.batch_norm(h, self.running_mean, self.running_var, self.weight, self.bias, from_batch)
+
+
 class Gin(MessagePassing):
     """Xu et al. 2019: out[v] = W2 relu(norm(W1 (h[v] + sum(h[u] for u in N(v))))).
 
-    It normalises each node's row, not the batch, so that a graph's label does not depend on its company.
+    `norm` is batch normalisation, so what it learns depends a little on the number of workers.
     """
 
     threads_itself = True
@@ -115,7 +122,7 @@ class Gin(MessagePassing):
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.first = nn.ModuleList(glorot(width, shape.hidden) for width in shape.widths[:-1])
-        self.norms = nn.ModuleList(nn.LayerNorm(shape.hidden) for _ in self.first)
+        self.norms = nn.ModuleList(_BatchNorm(shape.hidden) for _ in self.first)
         self.second = nn.ModuleList(glorot(shape.hidden, width) for width in shape.widths[1:])
 
     def update(self, depth: int, own: Tensor, pooled: Tensor, block: Block) -> Tensor:
