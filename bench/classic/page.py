@@ -26,11 +26,11 @@ as the mean ± the standard deviation over seeds.
 _SPEED = """
 ## Walks beside gensim and PecanPy
 
-`python -m bench.classic speed`: BlogCatalog, 128 wide, one run each on both cores with nothing else running.
-Each side has the cheapest settings found that reach a micro F1 of 40.
+`python -m bench.classic speed`: BlogCatalog, 128 wide, one run each on both cores with other work paused.
 
-- Sage: {walks} walks a node, and otherwise its defaults.
-- Peers: {peer}.
+- Sage has its defaults: 20 walks of 40 a node, and a window of 3.
+- The peers have the cheapest of seven settings tried that matched Sage on validation:
+  {peer}.
 - gensim 4.4 trains from a file, on NumPy's walks for DeepWalk and PecanPy's for node2vec. PecanPy 2.0 passes its walks
   to gensim in memory, and compiles them in every run. A peer may add its context vectors, as Sage does, if that helps.
 
@@ -81,4 +81,4 @@ def _speed_lines(results: Results) -> str:
 
 def markdown(results: Results) -> str:
     peer = ", ".join(f"`{key}` {value}" for key, value in speed.PEER.items())
-    return _QUALITY + _quality_lines(results) + _SPEED.format(walks=speed.SAGE_WALKS, peer=peer) + _speed_lines(results)
+    return _QUALITY + _quality_lines(results) + _SPEED.format(peer=peer) + _speed_lines(results)

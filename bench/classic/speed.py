@@ -18,8 +18,7 @@ from bench.speed import environments
 
 METHODS = {"deepwalk": {}, "node2vec": {"p": 0.25, "q": 0.25}}
 CONTENDERS = ("sage", "gensim", "pecanpy")
-# The cheapest settings found for each that reach a micro F1 of 0.40.
-SAGE_WALKS = 10
+# The cheapest of seven settings tried for gensim that matched Sage's defaults on validation.
 PEER = {"walks": 20, "length": 40, "window": 3, "negative": 2, "alpha": 0.05}
 
 
@@ -30,7 +29,7 @@ def _timed(line: list[Any]) -> tuple[str, dict[str, float]]:
 
 
 def _sage(method: str, seed: int, folder: Path) -> dict[str, Any]:
-    settings = ["--set", f"seed={seed}", f"train.epochs={SAGE_WALKS}", "index=none"]
+    settings = ["--set", f"seed={seed}", "index=none"]
     job = ROOT / f"pipelines/blogcatalog-{method}.yaml"
     _, times = _timed([sys.executable, "-m", "sage", "run", job, "--output", folder / "out", *settings])
     model = sage.load(folder / "out")
