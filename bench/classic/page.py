@@ -31,8 +31,8 @@ _SPEED = """
 - Sage has its defaults: 20 walks of 40 a node, and a window of 3.
 - The peers have the cheapest of seven settings tried that matched Sage on validation:
   {peer}.
-- gensim 4.4 trains from a file, on NumPy's walks for DeepWalk and PecanPy's for node2vec. PecanPy 2.0 passes its walks
-  to gensim in memory, and compiles them in every run. A peer may add its context vectors, as Sage does, if that helps.
+- gensim 4.4 trains from a file, on walks made with NumPy. PecanPy 2.0 compiles its walks in every run and passes them
+  to gensim in memory. A peer may add its context vectors, as Sage does, if that helps.
 
 "Walks and training" leaves out start-up. For Sage it is the `train` stage; its whole process also loads torch, ingests
 and exports.
@@ -63,9 +63,12 @@ def _quality_lines(results: Results) -> str:
 
 
 def _speed_lines(results: Results) -> str:
-    lines, ratios = "", ""
+    lines, missing, ratios = "", "", ""
     for method in speed.METHODS:
         runs = {it: run for it in speed.CONTENDERS for run in _runs(results, f"speed/{method}/{it}")}
+        missing += "".join(
+            _line(method, name, "not measured", "", "", "") for name in speed.CONTENDERS if name not in runs
+        )
         for name, run in runs.items():
             times = (
                 f"{run[key]:.1f}" if key in run else "" for key in ("seconds", "skip_gram_seconds", "process_seconds")
@@ -73,10 +76,8 @@ def _speed_lines(results: Results) -> str:
             lines += _line(method, name, f"{100 * run['score']:.1f}", *times)
         if (own := runs.pop("sage", None)) and runs:
             inner, whole = (min(it[key] for it in runs.values()) / own[key] for key in ("seconds", "process_seconds"))
-            ratios += (
-                f"\nFor {method}, Sage is {inner:.1f}× as fast as the faster peer, or {whole:.1f}× as a whole process."
-            )
-    return f"{lines}{ratios}\n"
+            ratios += f"\nFor {method}, Sage is {inner:.1f}× as fast as the fastest peer measured, or {whole:.1f}× as a whole process."
+    return f"{lines}{missing}{ratios}\n"
 
 
 def markdown(results: Results) -> str:

@@ -12,8 +12,8 @@ import numpy as np
 CORES = len(os.sched_getaffinity(0))
 
 
-def _uniform_walks(path: str, settings: dict[str, Any]) -> np.ndarray:
-    """gensim has no walks of its own. These take a small share of its time."""
+def _numpy_walks(path: str, settings: dict[str, Any]) -> np.ndarray:
+    """gensim has no walks of its own. These draw node2vec's steps by rejection, against a dense matrix."""
     from scipy import sparse
 
     edges, random = np.loadtxt(path, np.int32), np.random.default_rng(settings["seed"])
@@ -21,9 +21,20 @@ def _uniform_walks(path: str, settings: dict[str, Any]) -> np.ndarray:
     matrix = sparse.csr_matrix((np.ones(len(both)), tuple(both.T)))
     degrees = np.diff(matrix.indptr)
     steps = [np.concatenate([random.permutation(len(degrees)) for _ in range(settings["walks"])])]
-    for _ in range(settings["length"] - 1):
-        at = steps[-1]
-        steps.append(matrix.indices[matrix.indptr[at] + (random.random(len(at)) * degrees[at]).astype(np.int32)])
+    back, away = 1 / settings.get("p", 1), 1 / settings.get("q", 1)
+    linked = None if back == away == 1 else matrix.astype(bool).toarray()
+
+    def draw(at: np.ndarray) -> np.ndarray:
+        return matrix.indices[matrix.indptr[at] + (random.random(len(at)) * degrees[at]).astype(np.int32)]
+
+    for step in range(settings["length"] - 1):
+        reached, unsure = draw(steps[-1]), np.arange(len(steps[-1]) if step and linked is not None else 0)
+        while len(unsure):
+            last, far = steps[-2][unsure], reached[unsure]
+            odds = np.where(far == last, back, np.where(linked[last, far], 1, away))
+            unsure = unsure[random.random(len(unsure)) * max(back, 1, away) >= odds]
+            reached[unsure] = draw(steps[-1][unsure])
+        steps.append(reached)
     return np.column_stack(steps)
 
 
@@ -41,8 +52,7 @@ def main(name: str, edges: str, to: str, given: str) -> None:
     from gensim.models import Word2Vec
 
     settings, start = json.loads(given), time.perf_counter()
-    uniform = name == "gensim" and "p" not in settings
-    walks = _uniform_walks(edges, settings).tolist() if uniform else _pecanpy_walks(edges, settings)
+    walks = _numpy_walks(edges, settings).tolist() if name == "gensim" else _pecanpy_walks(edges, settings)
     options = {"vector_size": 128, "sg": 1, "min_count": 0, "epochs": 1, "workers": CORES, "seed": settings["seed"]}
     options |= {key: settings[key] for key in ("window", "negative", "alpha")}
     with tempfile.NamedTemporaryFile("w") as file:

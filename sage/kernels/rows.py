@@ -179,15 +179,18 @@ def through_unit(gradient: np.ndarray, units: np.ndarray, scales: np.ndarray, ou
 
 
 @kernel
-def adagrad_rows(table: np.ndarray, squares: np.ndarray, rows: np.ndarray, gradient: np.ndarray, rate: float) -> None:
+def adagrad_rows(
+    table: np.ndarray, squares: np.ndarray, rows: np.ndarray, gradient: np.ndarray, rate: float, decay: np.float32
+) -> None:
     """Adagrad with one accumulator a row. `rows` has no repeats."""
     for row in range(len(rows)):
         prefetch_row(table, np.int64(rows[min(row + _AHEAD, len(rows) - 1)]))
         prefetch(squares, rows[min(row + _AHEAD, len(rows) - 1)])
         source, target, square = gradient[row], table[rows[row]], np.float32(0)
         for column in range(len(source)):
-            square += source[column] * source[column]
+            slope = source[column] + decay * target[column]
+            square += slope * slope
         squares[rows[row]] += square
         step = np.float32(rate / np.sqrt(squares[rows[row]] + 1e-20))
         for column in range(len(source)):
-            target[column] -= step * source[column]
+            target[column] -= step * (source[column] + decay * target[column])

@@ -73,15 +73,15 @@ class RowTable:
 
     def push(self, rows: Tensor, gradient: Tensor, learning_rate: float, weight_decay: float = 0.0) -> None:
         """`rows` has no repeats. Only they decay."""
-        if weight_decay:
-            gradient = gradient.add(take(self.values, rows), alpha=weight_decay)
         if not on_host(self.values):
+            if weight_decay:
+                gradient = gradient.add(take(self.values, rows), alpha=weight_decay)
             self.squares[rows] += gradient.square().sum(1)
             self.values[rows] -= gradient * (learning_rate * (self.squares[rows, None] + 1e-20).rsqrt())
             return
         state, changed, steps = (self.values.numpy(), self.squares.numpy()), array(rows), array(gradient)
 
         def update(start: int, stop: int) -> None:
-            adagrad_rows(*state, changed[start:stop], steps[start:stop], learning_rate)
+            adagrad_rows(*state, changed[start:stop], steps[start:stop], learning_rate, np.float32(weight_decay))
 
         parallel_ranges(update, len(changed), host.piece_rows(1, 1, steps.shape[1]))

@@ -83,10 +83,12 @@ class Loop:
         )
         self.network, self.workers = task.network, Workers.current()
         self.objective: nn.Module = _Objective(task)
-        # The spare parameter lets a model with only tables use the same optimiser and DDP.
+        # The spare parameter lets a model with only tables use DDP.
         self.objective.spare = nn.Parameter(torch.zeros(1, device=self.network.device))
         parameters = list(self.objective.parameters())
-        self.optimiser = torch.optim.Adam(parameters, weight_decay=task.weight_decay, fused=True)
+        self.optimiser: Any = None
+        if len(parameters) > 1:  # torch takes a second to load its optimisers
+            self.optimiser = torch.optim.Adam(parameters, weight_decay=task.weight_decay, fused=True)
         if self.workers.count > 1:
             self.objective = nn.parallel.DistributedDataParallel(self.objective, find_unused_parameters=True)
         self.step, self.seconds = 0, 0.0
@@ -165,9 +167,10 @@ class Loop:
         with precision(options.precision, self.network.device):
             loss = self.objective(batch)
             (loss * self.workers.count).backward()  # DDP averages, but the workers' parts should add up
-        self.optimiser.param_groups[0]["lr"] = rate * options.learning_rate
-        self.optimiser.step()
-        self.optimiser.zero_grad()
+        if self.optimiser:
+            self.optimiser.param_groups[0]["lr"] = rate * options.learning_rate
+            self.optimiser.step()
+            self.optimiser.zero_grad()
         for table in self.network.tables.values():
             push_gradients(table, self.workers, rate * options.table_learning_rate, self.task.weight_decay)
         # Reading the loss waits for the device, so the batch's memory is safe to reuse after it.
@@ -194,7 +197,7 @@ class Loop:
 
     def _save(self) -> None:
         tensors: dict[str, Tensor] = {}
-        for number, state in self.optimiser.state_dict()["state"].items():
+        for number, state in self.optimiser.state_dict()["state"].items() if self.optimiser else ():
             tensors |= {f"adam/{number}/{name}": values for name, values in state.items()}
         cursor = {name: getattr(self, name) for name in ("step", "seconds", "curve", "losses")}
         self.checkpoints.save(self.step, self.network, {"cursor": cursor, "stopping": asdict(self.stopping)}, tensors)
@@ -209,7 +212,8 @@ class Loop:
             if name.startswith("adam/"):
                 _, number, key = name.split("/")
                 state.setdefault(int(number), {})[key] = values
-        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": state})
+        if self.optimiser:
+            self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": state})
         vars(self).update(checkpoint.manifest["cursor"])
         self.stopping = Stopping(**checkpoint.manifest["stopping"])
         self.reporter.say(f"Resuming from the checkpoint at step {self.step}.")
