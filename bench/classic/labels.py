@@ -13,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import MultiLabelBinarizer
+from threadpoolctl import threadpool_limits
 
 import sage
 
@@ -78,6 +79,7 @@ def coordinates(model: sage.Model, folder: Path) -> np.ndarray:
     return vectors
 
 
+@threadpool_limits.wrap(1)  # these small fits are slower on several threads
 def probe(vectors: np.ndarray, data: str) -> dict[str, float]:
     """Logistic regression on the vectors, centred and scaled to a root mean square length of 2."""
     nodes = pq.read_table(ROOT / f"data/{data}/nodes.parquet").sort_by("id")

@@ -28,7 +28,7 @@ _SPEED = """
 
 `python -m bench.classic speed`: BlogCatalog, 128 wide, one run each on both cores with other work paused.
 
-- Sage has its defaults: 20 walks of 40 a node, and a window of 3.
+- Sage has its defaults, but with these walks a node, to match the peers' quality: {walks}.
 - The peers have the cheapest of seven settings tried that matched Sage on validation:
   {peer}.
 - gensim 4.4 trains from a file, on walks made with NumPy. PecanPy 2.0 compiles its walks in every run and passes them
@@ -76,10 +76,12 @@ def _speed_lines(results: Results) -> str:
             lines += _line(method, name, f"{100 * run['score']:.1f}", *times)
         if (own := runs.pop("sage", None)) and runs:
             inner, whole = (min(it[key] for it in runs.values()) / own[key] for key in ("seconds", "process_seconds"))
-            ratios += f"\nFor {method}, Sage is {inner:.1f}× as fast as the fastest peer measured, or {whole:.1f}× as a whole process."
+            ratios += f"\nFor {method}, Sage is {inner:.1f}× as fast as the fastest peer measured, "
+            ratios += f"or {whole:.1f}× as a whole process."
     return f"{lines}{missing}{ratios}\n"
 
 
 def markdown(results: Results) -> str:
+    walks = " and ".join(f"{count} for {method}" for method, count in speed.SAGE_WALKS.items())
     peer = ", ".join(f"`{key}` {value}" for key, value in speed.PEER.items())
-    return _QUALITY + _quality_lines(results) + _SPEED.format(peer=peer) + _speed_lines(results)
+    return _QUALITY + _quality_lines(results) + _SPEED.format(walks=walks, peer=peer) + _speed_lines(results)
