@@ -5,21 +5,22 @@ from pathlib import Path
 import typer.main
 
 from sage.cli import app
-from sage.core import job
+from sage.core import sections
+from sage.core.job import Job
 
 SECTIONS = {
-    "Top level": job.Job,
-    "`nodes.<type>`": job.Nodes,
-    "`edges.<relation>`": job.Edges,
-    "`source` and `target`": job.End,
-    "`features.<column>`": job.Feature,
-    "`text`": job.Text,
-    "`split`": job.Split,
-    "`model`": job.ModelOptions,
-    "`samplers`": job.Samplers,
-    "`samplers.walks`": job.Walks,
-    "`train`": job.Train,
-    "`graph`": job.GraphOptions,
+    "Top level": Job,
+    "`nodes.<type>`": sections.Nodes,
+    "`edges.<relation>`": sections.Edges,
+    "`source` and `target`": sections.End,
+    "`features.<column>`": sections.Feature,
+    "`text`": sections.Text,
+    "`split`": sections.Split,
+    "`model`": sections.ModelOptions,
+    "`samplers`": sections.Samplers,
+    "`samplers.walks`": sections.Walks,
+    "`train`": sections.Train,
+    "`graph`": sections.GraphOptions,
 }
 INTRO = """# Keys of the job file
 
@@ -36,9 +37,12 @@ def keys() -> str:
             if field.is_required():
                 default = "required"
             elif field.default is None:
-                chosen = section in (job.ModelOptions, job.Samplers, job.Train) and "Default" not in field.description
+                chosen = (
+                    section in (sections.ModelOptions, sections.Samplers, sections.Train)
+                    and "Default" not in field.description
+                )
                 default = "by model" if chosen and name != "steps" else ""
-            elif isinstance(field.default, job.Section) or field.default in ({}, []):
+            elif isinstance(field.default, sections.Section) or field.default in ({}, []):
                 default = ""
             else:
                 value = list(field.default) if isinstance(field.default, tuple) else field.default

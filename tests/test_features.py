@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from sage.core.errors import DataError
-from sage.core.job import Nodes, as_source
+from sage.core.sections import Nodes, as_source
 from sage.tables import pretrained
 from sage.tables.drafting import draft_job
 from sage.tables.readers import read_nodes

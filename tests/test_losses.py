@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from sage.core.job import Train
 from sage.core.ragged import offsets_of, owners_of
+from sage.core.sections import Train
 from sage.nn.compute import precision
 from sage.nn.losses import Contrast, ranking_loss
 from tests.messy import as_tensors, assert_same_with_gradients

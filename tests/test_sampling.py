@@ -6,8 +6,8 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from sage.core.job import Walks
 from sage.core.ragged import Ragged, owners_of
+from sage.core.sections import Walks
 from sage.core.threads import using_threads
 from sage.sampling.batches import relabel, sample_batch
 from sage.sampling.hidden import NOTHING_HIDDEN, Hidden

@@ -11,7 +11,7 @@ from sage.core import adjacency
 from sage.core.errors import DataError
 from sage.core.executor import Executor
 from sage.core.hosts import Hosts
-from sage.core.job import Walks
+from sage.core.sections import Walks
 from sage.pipeline import Run
 from sage.query.model import Model
 from sage.sampling.batches import sample_batch

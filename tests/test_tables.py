@@ -13,7 +13,7 @@ import pytest
 
 from sage.core.errors import DataError, JobError, QueryError, SageError
 from sage.core.files import Folder
-from sage.core.job import Edges, Nodes, as_source
+from sage.core.sections import Edges, Nodes, as_source
 from sage.tables import interning
 from sage.tables.expressions import Condition
 from sage.tables.ids import TEXT, IdIndex

@@ -11,7 +11,8 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from sage.core.errors import JobError, MissingLibrary
-from sage.core.job import Edges, Job, Nodes
+from sage.core.job import Job
+from sage.core.sections import Edges, Nodes
 
 _UPLOAD_LIMIT = 100 << 20
 _SECONDS_TO_INSTALL = 1800

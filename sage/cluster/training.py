@@ -19,8 +19,8 @@ from sage.cluster.hosts import Surroundings
 from sage.cluster.relay import RemoteReporter
 from sage.cluster.session import load_ray
 from sage.core.errors import JobError, LostProcess, SageError, TrainingError
-from sage.core.job import Train
 from sage.core.progress import Reporter
+from sage.core.sections import Train
 from sage.core.threads import available_cores, using_threads
 
 

@@ -6,7 +6,8 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from sage.core.blocks import Block
-from sage.core.job import Job, Section
+from sage.core.job import Job
+from sage.core.sections import Section
 from sage.nn.encoder import Encoder
 from sage.nn.ops import own_rows
 from sage.nn.options import read_options

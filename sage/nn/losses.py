@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sage.core.blocks import Array
-from sage.core.job import Train
+from sage.core.sections import Train
 from sage.core.threads import parallel_ranges
 from sage.nn.compute import matmul, on_host, product_type
 from sage.nn.ops import owners, scores, take

@@ -5,7 +5,8 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from sage.core.blocks import Block
-from sage.core.job import Job, Section
+from sage.core.job import Job
+from sage.core.sections import Section
 from sage.nn.encoder import Shape
 from sage.nn.fused import linear
 from sage.nn.graphsage import glorot

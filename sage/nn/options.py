@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from sage.core.errors import JobError
-from sage.core.job import Section
+from sage.core.sections import Section
 
 Options = TypeVar("Options", bound=Section)
 

@@ -9,7 +9,8 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from sage.core.blocks import Block
-from sage.core.job import Job, Section
+from sage.core.job import Job
+from sage.core.sections import Section
 from sage.nn.convolutions import REGULARISED
 from sage.nn.encoder import Shape
 from sage.nn.fused import linear

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from sage.core.errors import DataError, QueryError, suggest
 from sage.core.files import absolute
-from sage.core.job import IN_MEMORY, Edges, Nodes, as_source
+from sage.core.sections import IN_MEMORY, Edges, Nodes, as_source
 from sage.store.graph import StoredGraph, has_features
 from sage.tables.readers import EdgeRows, concat_columns, concat_ids, loosened, read_all_edges, read_id_list, read_nodes
 from sage.tables.sources import Source, is_text, match_column

@@ -14,8 +14,8 @@ from sage.core.blocks import Batch
 from sage.core.errors import JobError, QueryError, StoreError, suggest
 from sage.core.files import Folder
 from sage.core.hosts import Hosts
-from sage.core.job import Walks
 from sage.core.progress import Reporter
+from sage.core.sections import Walks
 from sage.core.seeds import mix
 from sage.interop.graphs import GraphArrays, graph_from_dgl, graph_to_dgl
 from sage.query.published import Published, open_graph

@@ -8,8 +8,8 @@ from scipy import sparse
 
 from sage.core.adjacency import Adjacency
 from sage.core.blocks import Array
-from sage.core.job import Walks
 from sage.core.ragged import offsets_of, spans
+from sage.core.sections import Walks
 from sage.core.seeds import derive
 from sage.kernels import walks as kernels
 from sage.kernels.skipgram import bias_edges, window_pairs

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sage.core.job import Walks
 from sage.core.ragged import Ragged, offsets_of
+from sage.core.sections import Walks
 from sage.core.seeds import uniform
 from sage.kernels.neighbours import draw_with_replacement
 from sage.sampling.hidden import Hidden

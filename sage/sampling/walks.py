@@ -5,8 +5,8 @@ import numpy as np
 from sage.core.adjacency import Adjacency
 from sage.core.blocks import Block
 from sage.core.hosts import Host
-from sage.core.job import Walks
 from sage.core.ragged import offsets_of
+from sage.core.sections import Walks
 from sage.core.threads import parallel_ranges
 from sage.kernels import walks as kernels
 from sage.sampling.hidden import NOTHING_HIDDEN, Hidden

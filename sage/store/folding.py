@@ -10,8 +10,8 @@ from sage.core.adjacency import SLAB
 from sage.core.errors import DataError
 from sage.core.files import Folder
 from sage.core.hosts import Hosts
-from sage.core.job import Edges, End, Feature, Nodes
 from sage.core.progress import Reporter
+from sage.core.sections import Edges, End, Feature, Nodes
 from sage.core.threads import parallel_map, ranges
 from sage.store import parts
 from sage.store.deltas import joined, tables_named

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from sage.core.errors import StoreError
 from sage.core.features import FeatureRows
-from sage.core.job import Feature
+from sage.core.sections import Feature
 from sage.store.cache import EntryWriter
 from sage.store.segments import Segment
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sage.core.errors import DataError, JobError
-from sage.core.job import Edges, Feature, Nodes
+from sage.core.sections import Edges, Feature, Nodes
 from sage.tables.expressions import Condition
 from sage.tables.ids import missing_ids, read_ids
 from sage.tables.pretrained import encode_text, encoded_column

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from sage.core.errors import DataError
 from sage.core.features import FeatureRows
-from sage.core.job import Feature
 from sage.core.ragged import Ragged, offsets_of
+from sage.core.sections import Feature
 from sage.core.seeds import mix
 from sage.tables.ids import TEXT, hash_text
 from sage.tables.pretrained import encoded_column

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from sage.core.errors import QueryError
 from sage.core.files import absolute
-from sage.core.job import as_source
 from sage.core.ragged import owners_of
+from sage.core.sections import as_source
 from sage.query.published import Published
 from sage.sampling.concepts import Extractor, Selected
 from sage.tables.text.examples import Reader

@@ -13,10 +13,11 @@ from torch import Tensor, nn
 
 from sage.core.blocks import Array, to_device
 from sage.core.errors import DataError
-from sage.core.job import Job, Text
+from sage.core.job import Job
 from sage.core.plugins import load_class
 from sage.core.progress import Reporter
 from sage.core.ragged import Ragged, offsets_of
+from sage.core.sections import Text
 from sage.core.seeds import derive, uniform
 from sage.core.texts import Words, similar_batches
 from sage.core.threads import thread_count
