@@ -54,6 +54,11 @@ def test_folds_never_see_their_own_labels(tmp_path):
     assert "3-fold cross-validation" in (tmp_path / "report.html").read_text()
 
 
+def test_a_short_run_predicts_as_well_as_it_fitted(tmp_path):
+    job = ring_job(RINGS, tmp_path, split={"valid": 0, "test": 0}, train={"steps": 20, "learning_rate": 0.01})
+    assert np.equal(sage.run(job, quiet=True).predict()["label"], RINGS["graphs"]["shape"]).mean() > 0.9
+
+
 def test_a_column_of_folds_and_a_resume_in_the_second(tmp_path, capsys):
     folds = pa.array([None] * 10 + ["a"] * 20 + ["b"] * 30)
     job = ring_job(RINGS | {"graphs": RINGS["graphs"].append_column("fold", folds)}, tmp_path / "whole")

@@ -109,7 +109,13 @@ class _BatchNorm(nn.BatchNorm1d):
     def forward(self, h: Tensor) -> Tensor:
         """A worker's share of a step may have too few rows for a variance."""
         from_batch = self.training and len(h) > 1
-        return nn.functional.batch_norm(h, self.running_mean, self.running_var, self.weight, self.bias, from_batch)
+        assert self.num_batches_tracked is not None
+        if from_batch:
+            self.num_batches_tracked += 1
+        # Early on the weights move fast, and statistics that lagged behind them would spoil a short run.
+        momentum = max(0.1, 10 / (9 + int(self.num_batches_tracked)))
+        statistics = (self.running_mean, self.running_var)
+        return nn.functional.batch_norm(h, *statistics, self.weight, self.bias, from_batch, momentum)
 
 
 class Gin(MessagePassing):
