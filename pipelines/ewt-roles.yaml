@@ -7,4 +7,4 @@ text:
   graphs: [dependencies]   # [] leaves the BiLSTM alone
 split: {valid: ../data/up-english-ewt/dev.conllu.gz, test: ../data/up-english-ewt/test.conllu.gz}
 model: bilstm
-train: {epochs: 6}
+train: {epochs: 4}

@@ -10,4 +10,4 @@ text:
   features: []
 split: {valid: ../data/snli/valid.parquet, test: ../data/snli/test.parquet}
 model: bert
-train: {epochs: 4}
+train: {epochs: 3}

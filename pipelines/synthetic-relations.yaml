@@ -10,4 +10,4 @@ split:
   valid: ../runs/synthetic-text/relations/valid.conllu
   test: ../runs/synthetic-text/relations/test.conllu
 model: {name: bilstm, hidden: 64, dim: 64, dropout: 0, edge_dropout: 0}
-train: {epochs: 3}
+train: {epochs: 2}

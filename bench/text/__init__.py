@@ -1,0 +1,1 @@
+"""Quality and speed of the tasks on text: `python -m bench.text`."""
