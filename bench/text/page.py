@@ -10,9 +10,9 @@ from bench.text.speed import SENTENCES, WORDS
 Results = dict[str, Result]
 _INTRO = """# Results on text
 
-Made by `python -m bench.text`, on one core of {machine}. Each row is one run with seed 0, measured on the test
+Made by `python -m bench.text`, on one thread of {machine}. Each row is one run with seed 0, measured on the test
 split. Runs with and without the graph have the same settings and steps. ± is a 95% interval over examples, and
-leaves out the variation between seeds. The core was shared with other work, so CPU seconds say more than wall time;
+leaves out the variation between seeds. The cores were shared with other work, so CPU seconds say more than wall time;
 both cover the whole of `sage run`, with whatever encoding was not yet in the cache."""
 _SENTENCES = {
     "ewt-roles": ("Semantic roles, Universal Propositions EWT, gold predicates and trees", "F1", 100),

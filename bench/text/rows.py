@@ -35,7 +35,7 @@ def _cpu_seconds() -> float:
 
 def run(name: str, job: str, changes: dict[str, Any]) -> Result:
     """An interrupted run resumes, but its times are then only those of its last part."""
-    settings = [f"--set={key}={json.dumps(value)}" for key, value in changes.items()]
+    settings = [f"--set={key}={json.dumps(value)}" for key, value in (changes | {"train.threads": 1}).items()]
     started, before = time.perf_counter(), _cpu_seconds()
     _python("-m", "sage", "run", f"pipelines/{job}.yaml", "--output", WORK / name, *settings)
     times = {"seconds": time.perf_counter() - started, "cpu_seconds": _cpu_seconds() - before}
