@@ -9,7 +9,7 @@ import numpy as np
 from sage.core.errors import JobError
 from sage.core.executor import Executor
 from sage.core.files import Folder, fingerprint
-from sage.core.job import Job
+from sage.core.job import Job, Text
 from sage.core.jobfile import load_job
 from sage.core.progress import Reporter
 from sage.query.published import Published
@@ -54,6 +54,14 @@ def _concept_vectors(published: Published) -> np.ndarray:
     return vectors
 
 
+def _encoder_identity(options: Text) -> list[str]:
+    if not options.encoder:
+        return []
+    from sage.nn.text.frozen import frozen_encoder
+
+    return [frozen_encoder(options.encoder, options.encoder_layers).identity]
+
+
 def _encode(fitting: "Fitting", reporter: Reporter) -> None:
     from sage.tasks.text.base import TextTask
 
@@ -87,9 +95,10 @@ def ingest_examples(job: Job, output: Folder, reporter: Reporter, run: RunJob) -
     reader = Reader(job)
     options, stamp = reader.options, reader.stamp(reader.options.path)
     source = _knowledge(options.knowledge, reporter, run) if options.knowledge else None
+    encoder = _encoder_identity(options)
     known = source and [source.graph.segment.content_id, source.version["space"]]
     segment = Segment(
-        output, f"graphs/{fingerprint(FORMAT, job.task, stamp, options.model_dump(include=_READ), known)}"
+        output, f"graphs/{fingerprint(FORMAT, job.task, stamp, options.model_dump(include=_READ), known, encoder)}"
     )
     with segment.cache.scratch("ingest"):  # another run on this machine waits, and then finds it done
         if segment.complete:
@@ -99,7 +108,7 @@ def ingest_examples(job: Job, output: Folder, reporter: Reporter, run: RunJob) -
                 table, about = reader.labelled(options.path), dict[str, Any]()
                 if source:
                     about["knowledge"] = write_knowledge(segment, source.graph, _concept_vectors(source))
-                write_corpus(job, segment, table, {**about, "notes": reader.notes})
+                write_corpus(job, segment, table, encoder, {**about, "notes": reader.notes})
                 stage.count, stage.unit = len(table), "examples"
     notes = "".join(f" {count:,} of those given {reason}." for reason, count in segment.manifest["notes"].items())
     reporter.say(f"Examples: {segment.manifest['examples']:,}.{notes}")

@@ -89,11 +89,11 @@ def pairs(groups):
 def knowledge_job(table, output):
     ends = {"source": {"type": "concept", "column": "head"}, "target": {"type": "concept", "column": "tail"}}
     return {
-        "task": "embed",
+        "task": "complete",
         "output": str(output),
         "edges": {"fact": {"path": table, "relation": "relation", **ends}},
         "split": {"valid": 0, "test": 0},
-        "model": {"dim": 4},
+        "model": {"name": "distmult", "dim": 4},
         "train": {"steps": 2},
         "index": "none",
     }

@@ -136,8 +136,8 @@ class Job(Section):
             raise ValueError("split: valid and test leave nothing to train on; lower them")
         if self.task == "label-roles" and "roles" in self.text.graphs:
             raise ValueError("text.graphs: remove `roles`, which is what label-roles predicts")
-        if self.train.warm_start:
-            raise ValueError(f"train.warm_start: the task {self.task} always starts afresh. Remove it")
+        if self.train.warm_start or self.holdout.context is not None:
+            raise ValueError(f"the task {self.task} takes no train.warm_start or split.context. Remove it")
         if self.text.knowledge and self.task != "entail":
             raise ValueError("text.knowledge is for the task entail. Remove it")
         if not (self.text.features or self.text.encoder or self.model.name == "bert"):

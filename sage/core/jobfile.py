@@ -67,6 +67,9 @@ def path_slots(settings: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]
 
 
 def anchor(settings: dict[str, Any], base: str) -> None:
+    text = settings.get("text")
+    if isinstance(text, dict) and isinstance(it := text.get("encoder"), str) and os.path.isdir(absolute(it, base)):
+        text["encoder"] = absolute(it, base)  # any other is a name on the hub
     for section, key in path_slots(settings):
         section[key] = absolute(section[key], base)
 

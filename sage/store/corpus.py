@@ -38,13 +38,14 @@ def _label_names(job: Job, counts: dict[str, int]) -> list[str]:
     return [none, *sorted(counts.keys() - {none})]
 
 
-def write_corpus(job: Job, segment: Segment, table: pa.Table, about: dict[str, Any]) -> None:
-    """`about` adds to the manifest."""
+def write_corpus(job: Job, segment: Segment, table: pa.Table, encoder: list[str], about: dict[str, Any]) -> None:
+    """`encoder` has the identity of the pretrained one, if any. `about` adds to the manifest."""
     assert job.text
     arcs = _counted(table, "arcs")
     vocabularies = {
         "features": [name for name, count in _counted(table, "features").items() if count >= _FEWEST_USES],
         "arcs": list(arcs),
+        "encoder": encoder,
         "labels": _label_names(job, _counted(table, "labels")),
     }
     parts.write_part(segment, _EXAMPLES, table)

@@ -55,8 +55,7 @@ def task_class(job: Job) -> type[Task]:
 def completed(job: Job) -> Job:
     """The job with every default filled in, and its classes known to load."""
     if job.text:
-        kind: Any = task_class(job)
-        return _with_defaults(kind.with_model(job), kind.defaults, _COMMON)
+        return _with_defaults(task_class(job).settled(job), task_class(job).defaults, _COMMON)
     job = task_class(job).settled(job)
     encoder = encoder_class(job)
     if job.model.name == "sage" and job.task == "classify-nodes":

@@ -140,6 +140,8 @@ class Reader:
         parse, questions = self._parse_of(sentence), labels.questions(sentence)
         links = [(*arc, graph) for graph in options.graphs * (not parse.columnar) for arc in arcs(parse, graph)]
         answers = labels.read(sentence) if labelled else []
+        if self.job.task == "translate" and len(answers) > options.max_length:
+            raise sentence.error(0, f"the translation has {len(answers)} words. Split it, or raise text.max_length.")
         if questions == []:
             self.notes["mark nothing to label, and are left out"] += 1
             return None
@@ -171,7 +173,7 @@ class Reader:
         return words
 
     def _pair_labels(self, rows: Rows, column: str, classes: list[str] | None) -> list[str | None]:
-        labels = [None if it is None else str(it) for it in rows.column(column).to_pylist()]
+        labels = [None if it is None else str(it).strip() or None for it in rows.column(column).to_pylist()]
         bad = np.array(
             [it is None or (classes is not None and it not in (*classes, self.options.skip)) for it in labels]
         )

@@ -111,7 +111,7 @@ def _parse(file: str, first_line: int, lines: list[str]) -> Sentence:
 def _lines(file: Any, place: str) -> Iterator[tuple[int, str]]:
     for number, raw in enumerate(file, 1):
         try:
-            yield number, raw.decode("utf-8-sig").rstrip("\r\n")
+            yield number, raw.decode("utf-8-sig").rstrip(" \r\n")
         except UnicodeError:
             raise DataError(f"{place}, line {number}: this is not UTF-8 text. Save the file as UTF-8.") from None
     yield 0, ""

@@ -1,5 +1,6 @@
 """What the text tasks share: their examples, their batches and the way they are measured."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -80,7 +81,7 @@ class TextTask(Task):
         self._held_out: dict[str, Part] = {}
 
     @classmethod
-    def with_model(cls, job: Job) -> Job:
+    def settled(cls, job: Job) -> Job:
         """The job with its model named, and known to load."""
         name = next(iter(cls.models)) if job.model.name == "sage" else job.model.name
         load_class(name, cls.models, "model.name", cls.model_base)
@@ -134,6 +135,8 @@ class TextTask(Task):
     def part_of(self, table: pa.Table, keep: bool = False) -> Part:
         """All of a table. Its pretrained vectors stay in the cache if it is to `keep` them."""
         examples, frozen = Examples(table, self.graph.vocabularies, self.options.graphs), encoder_of(self.graph)
+        if frozen and [frozen.identity] != self.graph.vocabularies["encoder"]:
+            warnings.warn(f"The encoder {frozen.name} has changed since training. Run the job again.", stacklevel=2)
         lookup = frozen.lookup(self.texts(examples), self.network.device, keep, self.on_encoded) if frozen else None
         return Part(examples, np.arange(len(table)), lookup)
 

@@ -39,13 +39,13 @@ class Entail(TextTask):
     )
 
     @classmethod
-    def with_model(cls, job: Job) -> Job:
+    def settled(cls, job: Job) -> Job:
         assert job.text
         if job.model.name == "bert":
             if job.text.encoder_layers == 0:
                 raise JobError("model.name: bert needs text.encoder_layers above 0. Raise it, or use match-lstm.")
             job = job.model_copy(update={"text": job.text.with_defaults({"encoder": _USUAL_ENCODER})})
-        return super().with_model(job)
+        return super().settled(job)
 
     @classmethod
     def modules(cls, corpus: Corpus, model: Any, outputs: int) -> tuple[nn.Module, nn.Module]:
