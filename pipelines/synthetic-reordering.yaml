@@ -11,4 +11,4 @@ split:
   valid: ../runs/synthetic-text/reordering/valid.conllu
   test: ../runs/synthetic-text/reordering/test.conllu
 model: {name: bilstm, hidden: 64, dim: 128, dropout: 0, edge_dropout: 0}
-train: {epochs: 6, batch_size: 64, learning_rate: 0.002}
+train: {epochs: 4, batch_size: 64, learning_rate: 0.003}

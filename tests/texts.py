@@ -35,17 +35,17 @@ def with_tags(draw):
 
 
 def in_order(draw):
-    """Four or five letters, of which none comes twice."""
+    """Four or five letters, of which none comes twice, with no misleading arc."""
     while len(set((rows := reordering(draw, 5))[0].split()[3:])) != len(rows) - 1 or len(rows) < 5:
         pass
-    return rows
+    return [re.sub(r"\d\|\d+:fake\d", "", row) for row in rows]
 
 
 WORLDS = {
-    "label-roles": (with_roles, {}, {"dim": 32}, 80),
+    "label-roles": (with_roles, {"features": ["shape"]}, {}, 130),
     "tag": (with_tags, {"sequence_layers": 1}, {"name": "cnn"}, 60),
-    "extract-relations": (lambda draw: relations(draw, 7), {}, {"name": "bilstm"}, 100),
-    "translate": (in_order, {"graphs": ["enhanced"], "beam": 2}, {"hidden": 32, "dim": 48}, 250),
+    "extract-relations": (lambda draw: relations(draw, 7), {"features": ["shape"]}, {"name": "bilstm"}, 130),
+    "translate": (in_order, {"graphs": ["enhanced"], "beam": 2}, {"hidden": 32, "dim": 48}, 160),
 }
 
 
@@ -59,7 +59,7 @@ def sentence_job(task, folder, count=600, **changes):
         "text": {"path": str(folder / "train.conllu"), "features": ["form"], **text},
         "split": {"valid": 0, "test": str(folder / "test.conllu")},
         "model": PLAIN | model,
-        "train": {"steps": steps, "learning_rate": 0.02, "table_learning_rate": 0.02, "precision": "fp32"},
+        "train": {"steps": steps, "learning_rate": 0.01, "table_learning_rate": 0.02, "precision": "fp32"},
         **changes,
     }
 

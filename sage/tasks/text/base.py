@@ -38,7 +38,7 @@ from sage.training.workers import Workers
 
 Guess = tuple[np.ndarray, np.ndarray]  # an example's labels, and their scores
 Slices = dict[str, tuple[int, dict[str, Any]]]
-_FEATURE_DROPOUT = 0.15
+_FEATURE_DROPOUT = 0.75  # of model.dropout
 _WORDS_A_BATCH = 2048
 
 
@@ -177,7 +177,7 @@ class TextTask(Task):
         kept = features.values >= 0
         if seed is not None:
             places = np.arange(len(kept)) + ((rows << 20) - features.offsets[:-1])[features.owners]
-            kept &= uniform(places, seed) >= _FEATURE_DROPOUT
+            kept &= uniform(places, seed) >= _FEATURE_DROPOUT * (self.job.model.dropout or 0.0)
         distinct, local = np.unique(features.values[kept], return_inverse=True)
         offsets = offsets_of(kept.reshape(nodes, len(self.options.features)).sum(1))
         return Words(distinct.astype(np.int32), offsets, local.astype(np.int32), part.frozen and part.frozen(rows))
