@@ -59,7 +59,13 @@ def sentence_job(task, folder, count=600, **changes):
         "text": {"path": str(folder / "train.conllu"), "features": ["form"], **text},
         "split": {"valid": 0, "test": str(folder / "test.conllu")},
         "model": PLAIN | model,
-        "train": {"steps": steps, "learning_rate": 0.01, "table_learning_rate": 0.02, "precision": "fp32"},
+        "train": {
+            "steps": steps,
+            "learning_rate": 0.01,
+            "table_learning_rate": 0.02,
+            "precision": "fp32",
+            "threads": 1,
+        },
         **changes,
     }
 
@@ -94,7 +100,7 @@ def knowledge_job(table, output):
         "edges": {"fact": {"path": table, "relation": "relation", **ends}},
         "split": {"valid": 0, "test": 0},
         "model": {"name": "distmult", "dim": 4},
-        "train": {"steps": 2},
+        "train": {"steps": 2, "threads": 1},
         "index": "none",
     }
 
@@ -107,7 +113,7 @@ def entail_job(folder, knowledge, model="decomposable-attention", steps=60):
         "text": {"path": pairs(range(300)), "knowledge": knowledge and str(knowledge), "features": ["shape"]},
         "split": {"valid": 0, "test": pairs(range(300, 360))},
         "model": {"name": model, "hidden": 16, "dim": 16, "dropout": 0.0},
-        "train": {"steps": steps, "learning_rate": 0.02, "precision": "fp32"},
+        "train": {"steps": steps, "learning_rate": 0.02, "precision": "fp32", "threads": 1},
     }
 
 

@@ -71,7 +71,7 @@ def _entailment(results: Results) -> Iterable[str]:
     yield (
         "## Entailment\n\nTrained on an extract of 28,792 SNLI pairs, and scored from `sage predict`. The knowledge "
         "graph is WordNet and an extract of ConceptNet, so the figures compare with each other and not with published "
-        "ones. `bert` is match-LSTM on five frozen layers of DistilBERT; the others read its input embeddings. The "
+        "ones. θ is 0.2. `bert` is match-LSTM on five frozen layers of DistilBERT; the others read its input embeddings. The "
         "shuffled graph has the same heads, relations and tails, paired at random, and concept vectors trained on "
         "that. The four recalls are on Breaking NLI, whose mean is over entailment and contradiction."
     )
@@ -102,7 +102,9 @@ def _speed(results: Results) -> Iterable[str]:
         yield (
             f"## The gated layer\n\nMilliseconds forward and backward on {SENTENCES} trees of {WORDS} words, in "
             "float32 on one thread: the median of ten. DGL 1.1.3 runs the same weights on its fused `u_mul_e_sum`, "
-            "and gives the same output. The products are the layer's three, on oneDNN."
+            "and gives the same output. The products are the layer's three, on oneDNN. Set glibc's "
+            "`MALLOC_MMAP_THRESHOLD_=1000000000` and `MALLOC_TRIM_THRESHOLD_=2000000000` for the `speed.*` rows, as "
+            "was done here: DGL gains from them."
         )
         rows = [
             [width, *(f"{ms:.1f}" for ms in it.values()), *(f"{x:.2f}×" for x in _ratios(it))]
