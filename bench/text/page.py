@@ -71,9 +71,9 @@ def _entailment(results: Results) -> Iterable[str]:
     yield (
         "## Entailment\n\nTrained on an extract of 28,792 SNLI pairs, and scored from `sage predict`. The knowledge "
         "graph is WordNet and an extract of ConceptNet, so the figures compare with each other and not with published "
-        "ones. θ is 0.2. `bert` is match-LSTM on five frozen layers of DistilBERT; the others read its input embeddings. The "
-        "shuffled graph has the same heads, relations and tails, paired at random, and concept vectors trained on "
-        "that. The four recalls are on Breaking NLI, whose mean is over entailment and contradiction."
+        "ones. θ is 0.2. `bert` is match-LSTM on five frozen layers of DistilBERT; the others read its input "
+        "embeddings. The shuffled graph has the same heads, relations and tails, paired at random, and concept "
+        "vectors trained on that. The recalls are on Breaking NLI, and their mean is over entailment and contradiction."
     )
     graphs = [(model, it) for model in TEXT_MODELS for it in ("alone", "kes", "shuffled")[: 2 + (model == "bert")]]
     rows = [[f"`{model}`", _GRAPHS[it], *_cells(results, f"snli.{model}.{it}", _on_snli)] for model, it in graphs]

@@ -63,6 +63,8 @@ def plan(
     if path is None:
         raise JobError("Name the job file to plan.")
     checked = load_job(path, overrides)
+    if checked.text:
+        raise JobError(f"There is no plan for the task {checked.task}. To time it, run it with --set train.steps=50.")
     stated = map(_stated, (nodes, edges, features), ("--nodes", "--edges", "--features"))
     find_own_modules(job_folder(path))
     from sage.planning.proposal import propose
