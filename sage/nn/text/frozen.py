@@ -20,7 +20,7 @@ from sage.nn.compute import precision, product_type
 Text = Sequence[Sequence[str]]  # the words of one sentence, or of two that are encoded together
 Lookup = Callable[[np.ndarray], np.ndarray]  # from the numbers of some texts to a row for each of their words
 _TEXTS_A_FILE = 1024
-_WORDS_A_BATCH = 1024
+_PIECES_A_BATCH = 1024
 
 
 class FrozenEncoder:
@@ -65,11 +65,13 @@ class FrozenEncoder:
     def _model(self) -> Any:
         return self._load(self._library.AutoModel, config=self._config, use_safetensors=True).eval()
 
-    def _encode_batch(self, texts: list[Text], device: torch.device) -> list[np.ndarray]:
+    def _pieces(self, texts: Sequence[Text], **options: Any) -> Any:
         sides = [[list(words) for words in side] for side in zip(*texts, strict=True)]
         window = min(self._tokeniser.model_max_length, self._config.max_position_embeddings)
-        options = {"padding": True, "truncation": True, "max_length": window, "return_tensors": "pt"}
-        pieces = self._tokeniser(*sides, is_split_into_words=True, **options).to(device)
+        return self._tokeniser(*sides, is_split_into_words=True, truncation=True, max_length=window, **options)
+
+    def _encode_batch(self, texts: list[Text], device: torch.device) -> list[np.ndarray]:
+        pieces = self._pieces(texts, padding=True, return_tensors="pt").to(device)
         with precision("auto" if self.layers != 0 else "fp32", device):
             model = self._model.to(device, product_type())
         states = model.get_input_embeddings()(pieces["input_ids"]) if self.layers == 0 else model(**pieces)[0]
@@ -86,7 +88,8 @@ class FrozenEncoder:
     def encode(self, texts: Sequence[Text], device: torch.device) -> np.ndarray:
         """(all words, width), in float16."""
         found: dict[int, np.ndarray] = {}
-        for rows in similar_batches(np.array([sum(map(len, text)) for text in texts]), _WORDS_A_BATCH):
+        sizes = np.array(list(map(len, self._pieces(texts)["input_ids"])))  # one word, such as a URL, may be hundreds
+        for rows in similar_batches(sizes, _PIECES_A_BATCH):
             found |= zip(rows, self._encode_batch([texts[row] for row in rows], device), strict=True)
         return np.concatenate([found[row] for row in range(len(texts))])
 
