@@ -90,8 +90,8 @@ class Layers:
         if not self.network.encoder.inductive and chunk.positions.max(initial=0) >= self.graph.num_nodes:
             raise QueryError(
                 f"{self.graph.job.model.name} has vectors only for the nodes that it was trained on, and this request "
-                f"needs one for a new {chunk.node_type}. Run the job again with it, or use {self.network.encoder.instead}, "
-                "which embeds unseen nodes."
+                f"needs one for a new {chunk.node_type}. Run the job again with it, or use "
+                f"{self.network.encoder.instead}, which embeds unseen nodes."
             )
         return {"layer-0": chunk.features().dense if self.network.raw else node_inputs(self.graph, self.network, chunk)}
 

@@ -36,4 +36,5 @@ def predict(
     described = {node_type: table for node_type, table in tables.items() if node_type in job.nodes}
     found = published.embed("logits", [name], {membership: given, **edges}, described, all_new=True)
     nothing = published.catalogue(name).ids[:0], published.vectors("logits", name)[:0]
-    return stored.labelled(published, *found.get(name, nothing), k)
+    ids, logits = found.get(name, nothing)
+    return stored.labelled(published, ids, logits, k)
