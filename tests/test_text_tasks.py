@@ -191,7 +191,8 @@ def test_the_knowledge_graphs_job_runs_first_and_once(tmp_path, capsys):
 
 
 def test_a_frozen_encoder_gives_each_word_its_pieces_and_is_cached(tmp_path, monkeypatch):
-    transformers = pytest.importorskip("transformers")
+    import transformers
+
     from sage.nn.text.frozen import FrozenEncoder
 
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "it", "is", "##s", "."]
