@@ -9,8 +9,8 @@ Results = dict[str, Any]
 _INTRODUCTION = """# Knowledge graphs: results
 
 Made by `python -m bench.knowledge`, which keeps finished rows in `knowledge.json`. Each quality row is one whole
-`sage run` of a job in `pipelines/`, on one core of an AMD EPYC (Zen 5, with bf16). Other work shared the machine, so
-CPU seconds stand beside wall seconds. Settings were chosen on validation data, and the figures are on test data.
+`sage run` of a job in `pipelines/`, on one core of an AMD EPYC (Zen 5, with bf16). Other jobs shared that core and
+often paused it, so judge cost by the CPU seconds. Settings were chosen on validation data, and the figures are on test data.
 Ranks are filtered, over all entities, for heads and tails; a tie gets its mean rank, and a fact with an unknown entity
 is a miss. ± is the standard deviation over seeds.
 """
@@ -73,7 +73,8 @@ Forward, backward and Adam for two layers of width 128 with 474 relations, in fl
 the median of three turns. Both get the same blocks of FB15k-237 (1,024 seeds, fanouts [10, 10],
 {sum(result["edges"]):,} edges), and the tests check that they compute the same outputs and gradients.
 `RelGraphConv` gets its edges sorted by relation and its norms outside the clock; Sage works out both inside it.
-There are 30 bases, or 32 blocks.
+There are 30 bases, or 32 blocks. On a CPU, DGL multiplies full and basis weights in a Python loop over the relations,
+each turn of which autograd gives a whole gradient.
 
 {_speeds(result["seconds"], "DGL")}"""
 

@@ -12,8 +12,8 @@ from typing import Any
 from bench.speed.workspace import ROOT, WORK
 
 FOLDER = WORK / "knowledge"
-_SHORT = "train.epochs=2 train.negatives=512"
-_SMALL_RGCN = "train.epochs=1 train.negatives=512 model.dim=64 model.hidden=64 model.fanouts=[32]"
+_SHORT = "train.steps=532 train.negatives=512"
+_SMALL_RGCN = "train.steps=266 train.negatives=512 model.dim=64 model.hidden=64"
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ ROWS = {
     "variational": Row(
         "forms", "Block weights, variational", "fb15k237-rgcn", f"{_SMALL_RGCN} train.autoencoder=variational"
     ),
-    "unseen": Row("unseen", "NBFNet", "fb237-v1-nbfnet", seeds=2, published="RED-GNN has 0.369"),
+    "unseen": Row("unseen", "NBFNet", "fb237-v1-nbfnet", published="RED-GNN has 0.369"),
     "mutag-rdf": Row("entities", "R-GCN, basis weights", "mutag-rdf-rgcn", seeds=5, published="0.732"),
 }
 

@@ -79,7 +79,7 @@ class Complete(Task):
         per_epoch, facts = self._batches.steps_per_epoch, self._batches.count
         if self.network.paths:  # it learns only about relations, so more facts need few more steps
             return per_epoch, min(3 * per_epoch, 4000) + 100
-        epochs = 24 if isinstance(self.network.encoder, DecoderAlone) else 12
+        epochs = 24 if isinstance(self.network.encoder, DecoderAlone) else 4  # an encoder soon overfits
         return per_epoch, max(math.ceil(max(1, epochs * min(1, (3e5 / facts) ** 0.5)) * per_epoch), 400)
 
     def batch(self, step: int, workers: Workers) -> FactBatch:
