@@ -10,7 +10,8 @@ _INTRODUCTION = """# Knowledge graphs: results
 
 Made by `python -m bench.knowledge`, which keeps finished rows in `knowledge.json`. Each quality row is one whole
 `sage run` of a job in `pipelines/`, on one core of an AMD EPYC (Zen 5, with bf16). Other jobs shared that core and
-often paused it, so judge cost by the CPU seconds. Settings were chosen on validation data, and the figures are on test data.
+often paused it, so judge cost by the CPU seconds.
+Settings were chosen on validation data, and the figures are on test data.
 Ranks are filtered, over all entities, for heads and tails; a tie gets its mean rank, and a fact with an unknown entity
 is a miss. ± is the standard deviation over seeds.
 """
