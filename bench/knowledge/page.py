@@ -13,7 +13,8 @@ Made by `python -m bench.knowledge`, which keeps finished rows in `knowledge.jso
 often paused it, so judge cost by the CPU seconds.
 Settings were chosen on validation data, and the figures are on test data.
 Ranks are filtered, over all entities, for heads and tails; a tie gets its mean rank, and a fact with an unknown entity
-is a miss. ± is the standard deviation over seeds.
+is a miss. ± is the standard deviation over seeds. The timings ran with glibc's `MALLOC_MMAP_THRESHOLD_=4000000000`
+and `MALLOC_TRIM_THRESHOLD_=8000000000` for every contender, which spares the peers their page faults.
 """
 _TABLES = {
     "headline": ("FB15k-237", "The job files as they are."),
