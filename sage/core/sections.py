@@ -186,6 +186,9 @@ class ModelOptions(Section):
     ids: Literal["auto"] | bool | list[str] = Field(
         default="auto", description="Which node types learn an input for each id: `auto`, `true`, `false` or a list."
     )
+    min_degree: NonNegativeInt = Field(
+        default=0, description="For `classify-nodes`: a node with fewer edges learns no input for its id."
+    )
     dropout: Fraction | None = Field(default=None, description="Share of inputs and hidden units dropped in training.")
     weights: Literal["full", "basis", "block", "diagonal"] | None = Field(
         default=None, description="For `rgcn`: each relation's matrix is `full`, `basis`, `block` or `diagonal`."

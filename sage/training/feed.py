@@ -1,6 +1,6 @@
 """From sampled nodes to what the network reads. It touches nothing that training changes, so it can run ahead."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -134,12 +134,23 @@ class Feed:
         hits, misses = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
         return RawRows([hits, slots[hits]], [misses, take_rows(dense, nodes[misses])])
 
+    def _kinds(self, nodes: np.ndarray) -> Iterator[tuple[str, np.ndarray, bool]]:
+        """A type, a mask of its nodes, and whether they read id rows. A row that training never reads stays zero."""
+        for name, span in self.graph.ranges.items():
+            inside, with_ids = (nodes >= span.start) & (nodes < span.stop), name in self._network.id_types
+            if with_ids and (least := self.graph.job.model.min_degree):
+                indptr = self.sampler.adjacency.indptr
+                rare = indptr[nodes + 1] - indptr[nodes] < least
+                yield name, inside & rare, False
+                inside &= ~rare
+            yield name, inside, with_ids
+
     def inputs(self, nodes: np.ndarray, seed: int | None) -> InputBatch:
         """With a seed, ids and tokens are dropped as in training."""
         groups = []
-        for name, span in self.graph.ranges.items():
-            inside = (nodes >= span.start) & (nodes < span.stop)
-            if self.has_inputs(name) and inside.any():
+        for name, inside, with_ids in self._kinds(nodes):
+            if (with_ids or name in self._features) and inside.any():
+                span = self.graph.ranges[name]
                 rows = None if inside.all() else np.flatnonzero(inside).astype(nodes.dtype)
                 mine = nodes if rows is None else nodes[rows]
                 features = self._features[name].take(mine - span.start) if name in self._features else None
@@ -150,7 +161,7 @@ class Feed:
                         derive(seed, "dropout"),
                         self.graph.job.model.dropout or 0.0,
                     )
-                ids = mine - span.start if name in self._network.id_types else None
+                ids = mine - span.start if with_ids else None
                 groups.append(input_group(name, rows, features, ids, dropout))
         return InputBatch(len(nodes), groups)
 

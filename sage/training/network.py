@@ -77,6 +77,8 @@ def choose_id_types(graph: StoredGraph) -> tuple[list[str], list[str]]:
         return [], []
     chosen = wanted_id_types(job, [name for name in types if has_features(types[name])])
     _check_size(graph)
+    if job.model.min_degree and (job.task != "classify-nodes" or encoder_class(job).reads_inputs != "sum"):
+        raise JobError(f"model.min_degree does not apply to {job.model.name} in the task {job.task}. Remove it.")
     if job.task == "classify-graphs" or encoder_class(job).reads_inputs != "sum":
         return chosen, dropped
     room = budget() / 2 * graph.hosts.count
