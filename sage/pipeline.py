@@ -223,10 +223,8 @@ class Run:
         with self.reporter.stage("train") as stage:
             self.executor.train(fitting)
             records = [it.manifest["record"] for it in {fitting.first, fitting.final}]
-            stage.count, stage.unit = (
-                sum(it["steps"] for record in records for it in (record, *record.get("folds", []))),
-                "steps",
-            )
+            stage.count = sum(it["steps"] for record in records for it in (record, *record.get("folds", [])))
+            stage.unit = "steps"
 
     def _finish(self, fitting: "Fitting") -> Segment:
         from sage.inference.serving import covisit_edges

@@ -54,6 +54,23 @@ def test_folds_never_see_their_own_labels(tmp_path):
     assert "3-fold cross-validation" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.parametrize(("min_degree", "accuracy"), [(0, 1.0), (3, 0.75)])
+def test_rare_nodes_learn_no_id(min_degree, accuracy, tmp_path):
+    leaves = np.arange(2, 82)
+    labels = (leaves % 2) ^ (leaves % 8 < 2)  # a leaf's hub tells three labels in four; only its id tells the rest
+    tables = {"nodes": pa.table({"id": leaves, "label": labels}), "edges": pa.table({"from": leaves, "to": leaves % 2})}
+    job = paper_job(
+        tables,
+        tmp_path,
+        nodes={"paper": {"path": tables["nodes"], "label": "label"}},
+        split={"valid": 0, "test": 0},
+        model={"name": "rgcn", "hidden": 16, "fanouts": [4], "min_degree": min_degree},
+        train={"steps": 60, "learning_rate": 0.03, "table_learning_rate": 1.0},
+    )
+    predicted = sage.run(job, quiet=True).predict().sort_by("id")["label"].to_numpy()[2:]
+    assert (predicted.astype(int) == labels).mean() == accuracy
+
+
 def test_a_short_run_predicts_as_well_as_it_fitted(tmp_path):
     job = ring_job(RINGS, tmp_path, split={"valid": 0, "test": 0}, train={"steps": 20, "learning_rate": 0.01})
     assert np.equal(sage.run(job, quiet=True).predict()["label"], RINGS["graphs"]["shape"]).mean() > 0.9
@@ -110,6 +127,7 @@ def test_what_a_graph_is_labelled_by(signal, tmp_path):
     [
         ({"edges.in.target.type": "atom"}, "no relation has the node type 'ring'"),
         ({"edges.in.source.type": "ring", "edges.in.target.type": "atom"}, "which graph each node is in"),
+        ({"model.min_degree": 2}, "min_degree does not apply"),
         ({"split.test": 0.2}, "takes the place of valid and test"),
         ({"model.name": "spectral"}, "spectral is for the task classify-nodes"),
     ],

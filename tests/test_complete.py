@@ -59,12 +59,10 @@ def test_decoder_is_its_formula(name):
 def test_losses_match_torch():
     torch.manual_seed(0)
     queries, table = torch.randn(700, 6, requires_grad=True), torch.randn(150, 6, requires_grad=True)
-    answers, codes, bias, weights = (
-        torch.randint(150, (700,)),
-        torch.randint(4, (700,)),
-        torch.rand(150),
-        torch.rand(700),
-    )
+    answers = torch.randint(150, (700,))
+    codes = torch.randint(4, (700,))
+    bias = torch.rand(150)
+    weights = torch.rand(700)
     scores = queries @ table.T + bias * (1 - functional.one_hot(answers, 150))
     expected = functional.cross_entropy(scores, answers, reduction="none") @ weights
     assert_same_with_gradients(cross_entropy(queries, table, answers, bias, weights), expected, [queries, table])
@@ -244,11 +242,9 @@ def test_paths_match_dense_maths_and_keep_to_their_reach(tmp_path):
     hidden = every.take(every.askers == askers[0]).take(slice(1)).both_ways()
     sampler, every = FactSampler(graph, 99, 0, facts=hidden), every.take(~every.among(hidden))
     assert np.bincount(sampler.subgraphs(askers, 3, 2).questions).max() == 1 + 3 * 2
-    graphs, paths, entities = (
-        as_tensors(sampler.subgraphs(askers, 3, 99)),
-        Paths(4, 5, 6, 3),
-        torch.randn(graph.size, 5),
-    )
+    graphs = as_tensors(sampler.subgraphs(askers, 3, 99))
+    paths = Paths(4, 5, 6, 3)
+    entities = torch.randn(graph.size, 5)
     asked, reached = paths.questions[codes], functional.one_hot(torch.from_numpy(askers), graph.size)[..., None].float()
     matrix = torch.zeros(graph.size, 6, graph.size).index_put(
         tuple(torch.from_numpy(it).long() for it in vars(every).values()), torch.ones(()), accumulate=True

@@ -65,10 +65,8 @@ def test_gcn(whole):
 @pytest.mark.parametrize(("order", "projected"), [(1, False), (3, False), (2, True)])
 def test_chebnet(order, projected, whole):
     block, matrix, h = whole
-    model, laplacian = (
-        ChebNet(Shape(WIDTH, WIDTH, 3, 2 * order, options={"order": order}, projected=projected)),
-        -normalised(matrix),
-    )
+    model = ChebNet(Shape(WIDTH, WIDTH, 3, 2 * order, options={"order": order}, projected=projected))
+    laplacian = -normalised(matrix)
     one, squared = torch.eye(COUNT), laplacian @ laplacian
     polynomials = [one, laplacian, 2 * squared - one, 4 * squared @ laplacian - 3 * laplacian][: order + 1]
     smoothed = projected * torch.matrix_power((one - laplacian) / 2, order) @ h

@@ -43,10 +43,8 @@ def _quality(results: Results, table: str) -> str:
     if not runs:
         return ""
     first = next(iter(runs.values()))[0]
-    keys, baseline = (
-        [it for it in _METRICS if it in first["model"]],
-        "popularity" if "popularity" in first else "commonest class",
-    )
+    keys = [it for it in _METRICS if it in first["model"]]
+    baseline = "popularity" if "popularity" in first else "commonest class"
     head = ["", *map(_METRICS.__getitem__, keys), "Published", "Seeds", "Steps", "CPU s", "Wall s", "`--set`"]
     lines = [_line(ROWS[name], found, keys) for name, found in runs.items()]
     lines.append([baseline.capitalize(), *(f"{first[baseline][key]:.3f}" for key in keys), *[""] * 6])

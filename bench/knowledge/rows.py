@@ -65,11 +65,9 @@ def measure(row: Row, seed: int) -> dict[str, Any]:
     line = [sys.executable, "-m", "sage", "run", str(ROOT / f"pipelines/{row.job}.yaml"), "--output", str(output)]
     wall, cpu = time.perf_counter(), _cpu_seconds()
     subprocess.run([*line, *(it for setting in settings for it in ("--set", setting))], check=True)
-    wall, cpu, report = (
-        time.perf_counter() - wall,
-        _cpu_seconds() - cpu,
-        json.loads((output / "report.json").read_text()),
-    )
+    wall = time.perf_counter() - wall
+    cpu = _cpu_seconds() - cpu
+    report = json.loads((output / "report.json").read_text())
     assert report["evaluation"]["part"] == "test"
     methods, record = report["evaluation"]["slices"]["all"]["methods"], report["training"]["train"]
     figures = {name: {key: it["mean"] for key, it in metrics.items()} for name, metrics in methods.items()}

@@ -84,10 +84,8 @@ class Adjacency:
         """As `filter`, with the mask made a slab at a time."""
         if self.indptr[-1] <= SLAB:
             return self.filter(keep(self))
-        indptr, columns = (
-            np.zeros_like(self.indptr),
-            {name: large(len(it), it.dtype) for name, it in self.columns().items()},
-        )
+        indptr = np.zeros_like(self.indptr)
+        columns = {name: large(len(it), it.dtype) for name, it in self.columns().items()}
         for slab in self.slabs():
             kept = slab.filter(keep(slab))
             for name, values in kept.columns().items():

@@ -24,10 +24,8 @@ def _rankings(
     allowed: np.ndarray | None,
 ) -> dict[str, np.ndarray]:
     job, k = graph.job, min(K, len(graph.candidates))
-    barred, degrees = (
-        queries.barred(job.exclude_seen),
-        graph.sources(held.view).degrees_of(graph.candidates),
-    )
+    barred = queries.barred(job.exclude_seen)
+    degrees = graph.sources(held.view).degrees_of(graph.candidates)
     tops = {"model": recommender.top(queries, k, allowed)[0]}
     if job.task == "recommend":
         tops["vectors alone"] = recommender.top(queries, k, allowed, rerank=False)[0]

@@ -99,10 +99,8 @@ class Extractor:
             supers, codes = count + number * pairs + pair[members], np.full(len(members), 2 * number)
             edges += [(supers, members, codes), (members, supers, codes + 1)]
         targets, sources, relations = map(np.concatenate, zip(*edges, strict=True))
-        order, offsets = (
-            np.argsort(targets, kind="stable"),
-            offsets_of(np.bincount(targets, minlength=count + 2 * pairs)),
-        )
+        order = np.argsort(targets, kind="stable")
+        offsets = offsets_of(np.bincount(targets, minlength=count + 2 * pairs))
         sources, relations = sources[order].astype(np.int32), relations[order].astype(np.int32)
         vectors = self.knowledge.vectors[selected.concepts].astype(np.float32)
         return Subgraphs(vectors, selected.sides, selected.pairs, offsets, sources, relations)

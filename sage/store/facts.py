@@ -146,10 +146,8 @@ class FactGraph:
         graph, job = self.graph, self.graph.job
         kinds = find_kinds(graph.relations[job.predicted], triples.relations)
         codes = np.where(kinds < 0, UNKNOWN, graph.codes[job.predicted].start + 2 * kinds + 1)
-        heads, tails = (
-            self.positions(job.query_type, triples.sources),
-            self.positions(job.candidate_type, triples.targets),
-        )
+        heads = self.positions(job.query_type, triples.sources)
+        tails = self.positions(job.candidate_type, triples.targets)
         return Facts(heads, codes, tails)
 
     def stored_facts(self, askers: np.ndarray, view: str | None = None) -> Facts:

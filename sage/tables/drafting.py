@@ -64,10 +64,8 @@ def _id_column(rows: Rows, edge_column: str, node_type: str) -> str:
 
 
 def _draft_nodes(path: str, node_type: str, edge_column: str, id_column: str | None, notes: list[str]) -> Any:
-    rows, reader = (
-        Source(absolute(path)).head([id_column] if id_column else _id_names(edge_column, node_type)),
-        Values(),
-    )
+    rows = Source(absolute(path)).head([id_column] if id_column else _id_names(edge_column, node_type))
+    reader = Values()
     id_column = (match_column(id_column, rows.table.column_names) or id_column) if id_column else None
     id_column = id_column or _id_column(rows, edge_column, node_type)
     features, keep = {}, []

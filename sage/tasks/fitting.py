@@ -106,11 +106,9 @@ class Fitting:
         return task
 
     def _fit(self, task: Task, plan: Plan, weights: Segment, reporter: Reporter, more: dict | None = None) -> dict:
-        checkpoints, network, workers = (
-            Checkpoints(weights, self.graph),
-            task.network,
-            Workers.current(),
-        )
+        checkpoints = Checkpoints(weights, self.graph)
+        network = task.network
+        workers = Workers.current()
         record = Loop(task.job, task, plan, checkpoints, reporter).run()
         record |= {"per_epoch": task.length()[0], "device": str(network.device), "workers": workers.count}
         record |= more or {}

@@ -128,10 +128,8 @@ class LinkTask(Task):
         return tuning
 
     def measure(self, part: str, tuning: dict[str, Any], model: Segment | None = None) -> dict[str, Any] | None:
-        graph, held = (
-            self.graph,
-            held_out(self.graph, part, affordable_users(len(self.graph.candidates), _USERS_TO_REPORT)),
-        )
+        graph = self.graph
+        held = held_out(self.graph, part, affordable_users(len(self.graph.candidates), _USERS_TO_REPORT))
         if held is None:
             return None
         if model is None:

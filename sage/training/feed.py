@@ -47,11 +47,9 @@ def input_group(
             keys, seed, share = dropout
             if share and len(terms):
                 kept = uniform(keys[owners_of(offsets)] + terms.astype(np.uint64), seed) >= share
-                offsets, terms, weights = (
-                    kept_offsets(offsets, kept),
-                    terms[kept],
-                    weights[kept] / (1 - share),
-                )
+                offsets = kept_offsets(offsets, kept)
+                terms = terms[kept]
+                weights = weights[kept] / (1 - share)
             if ids is not None:
                 described = (np.diff(offsets) > 0) | features.dense.any(axis=1)
                 known = ~described | (uniform(keys, seed + 1) >= _ID_DROPOUT)

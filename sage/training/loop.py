@@ -74,13 +74,11 @@ class _Objective(nn.Module):
 
 class Loop:
     def __init__(self, job: Job, task: Trainable, plan: Plan, checkpoints: Checkpoints, reporter: Reporter) -> None:
-        self.job, self.task, self.plan, self.checkpoints, self.reporter = (
-            job,
-            task,
-            plan,
-            checkpoints,
-            reporter,
-        )
+        self.job = job
+        self.task = task
+        self.plan = plan
+        self.checkpoints = checkpoints
+        self.reporter = reporter
         self.network, self.workers = task.network, Workers.current()
         self.objective: nn.Module = _Objective(task)
         # The spare parameter lets a model with only tables use DDP.

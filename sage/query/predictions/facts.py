@@ -71,10 +71,8 @@ class _ByVectors:
         askers = self._vectors(graph.answer_type(code ^ 1), asked.askers)[:, : self.decoder.dim]
         queries = self.decoder.queries(askers, self.published.segment.array("relations"), asked.codes)
         name, parts = graph.answer_type(code), dict[range, Index]()
-        index, entities = (
-            open_updated_index(graph.live, self.published.segment, f"candidate/{name}"),
-            graph.entities(name),
-        )
+        index = open_updated_index(graph.live, self.published.segment, f"candidate/{name}")
+        entities = graph.entities(name)
         if len(new := entities[entities >= graph.live.num_nodes]):
             first = len(entities) - len(new)
             parts = {range(first): index} if first else {}
