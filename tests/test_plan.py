@@ -43,7 +43,11 @@ def test_stated_sizes_need_no_files_and_mistakes_are_named(tmp_path):
     stated = ["--nodes=user=1e9", "--nodes=item=2e9", "--features=item=256"]
     result = command("plan", job, *stated, "--edges=bought=18e9")
     assert "18,000,000,000 bought edges" in result.stdout and "graph.placement=sharded" in result.stdout
-    for wrong, words in (("--edges=bougth=5", "Did you mean 'bought'"), ("--edges=bought=many", "a number above 0")):
+    for wrong, words in (
+        ("--edges=bougth=5", "Did you mean 'bought'"),
+        ("--edges=bought=many", "a number above 0"),
+        ("--set=model.name=rgcn", "Plans cover"),
+    ):
         result = command("plan", job, *stated, wrong)
         assert result.returncode == 2 and words in result.stderr
 

@@ -9,6 +9,9 @@ from sage.cli.display import print_table
 from sage.cli.jobs import JobFile, Settings, job_and_overrides
 from sage.core.errors import JobError
 
+_PLANNED_TASKS = ("recommend", "embed", "classify-nodes")
+_PLANNED_MODELS = ("sage", "graphsage", "pinsage")
+
 
 def _stated(words: list[str] | None, flag: str) -> dict[str, int]:
     counts = {}
@@ -63,8 +66,12 @@ def plan(
     if path is None:
         raise JobError("Name the job file to plan.")
     checked = load_job(path, overrides)
-    if checked.text:
-        raise JobError(f"There is no plan for the task {checked.task}. To time it, run it with --set train.steps=50.")
+    known = checked.model.name in _PLANNED_MODELS or ":" in checked.model.name
+    if not known or checked.task not in _PLANNED_TASKS or checked.folds:
+        raise JobError(
+            f"Plans cover the tasks {', '.join(_PLANNED_TASKS)} with the models {', '.join(_PLANNED_MODELS)}, and no "
+            "folds. To time this job, run it with --set train.steps=50."
+        )
     stated = map(_stated, (nodes, edges, features), ("--nodes", "--edges", "--features"))
     find_own_modules(job_folder(path))
     from sage.planning.proposal import propose
