@@ -42,6 +42,7 @@ def own_code(job: Job | None) -> dict[str, Path]:
 
 
 _ONLY_TO_SERVE = ("fastapi", "prometheus-client", "uvicorn")
+_ONLY_FOR_TEXT_TASKS = {"conllu", "sacrebleu", "transformers"}
 
 
 def requirements(job: Job | None, paths: Iterable[str]) -> list[str]:
@@ -58,14 +59,14 @@ def requirements(job: Job | None, paths: Iterable[str]) -> list[str]:
         extras.add("text")
     # Only a user's own layers call DGL, and a cluster should not fetch it for nothing.
     with_dgl = any(b"dgl" in path.read_bytes() for name, path in own_code(job).items() if name.endswith(".py"))
-    needs = []
+    needs, unused = [], {*_ONLY_TO_SERVE, *(() if job and job.text else _ONLY_FOR_TEXT_TASKS)}
     for need in map(Requirement, listed):
         if need.marker and "extra" in str(need.marker):
             if not any(need.marker.evaluate({"extra": extra}) for extra in extras):
                 continue
             need.marker = None
         need.extras -= {"serve"}
-        if need.name not in _ONLY_TO_SERVE and (need.name != "dgl" or with_dgl):
+        if need.name not in unused and (need.name != "dgl" or with_dgl):
             needs.append(str(need))
     return needs
 
