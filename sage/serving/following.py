@@ -1,15 +1,32 @@
 """The live version of an output, loaded and warmed in the background before it takes any query."""
 
 import logging
+import os
+import shutil
 import threading
 from contextlib import suppress
+from pathlib import Path
+
+import psutil
 
 from sage.core.errors import QueryError
 from sage.core.files import Folder
+from sage.core.memory import machine_memory
 from sage.query.model import Model
 from sage.store import versions
 
 _LOG = logging.getLogger("sage.serving")
+
+
+def _read_ahead() -> None:
+    """Bring the mapped arrays into memory if they fit, or early requests would each wait for the disk."""
+    mapped = [Path(it.path) for it in psutil.Process().memory_maps()] if psutil.LINUX else []
+    with suppress(OSError):  # an old version's files may be deleted meanwhile
+        files = [it for it in mapped if ".so" not in it.suffixes and it.is_file()]
+        if sum(it.stat().st_size for it in files) <= machine_memory() // 2:
+            for path in files:
+                with path.open("rb") as source, open(os.devnull, "wb") as nowhere:
+                    shutil.copyfileobj(source, nowhere)
 
 
 def _warmed(model: Model, first: bool) -> Model:
@@ -21,6 +38,8 @@ def _warmed(model: Model, first: bool) -> Model:
             model.similar([item], 1, where="id is not null", exact=True)
         model.recommend([user], 1, reasons=True)
         model.recommend(histories=[[item]], k=1)
+    if first:
+        _read_ahead()
     return model
 
 
