@@ -4,6 +4,7 @@ A fact is asked from either end, and each direction of a relation has weights of
 product, query(asker, relation) . candidate(answer), so one matrix product or one index serves all answers.
 """
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ class Maths:
         return out
 
 
-class Decoder:
+class Decoder(ABC):
     """Entities are rows of `dim` numbers. `weights` has an entry for each relation code."""
 
     # The standard deviation that a relation's weights start with.
@@ -45,8 +46,8 @@ class Decoder:
     def relation_shape(self) -> tuple[int, ...]:
         return (self.dim,)
 
-    def queries(self, askers: Array, weights: Array, codes: Array) -> Array:
-        raise NotImplementedError
+    @abstractmethod
+    def queries(self, askers: Array, weights: Array, codes: Array) -> Array: ...
 
     def candidates(self, entities: Array) -> Array:
         """Their first `dim` columns are the entities."""

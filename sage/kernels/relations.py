@@ -1,8 +1,10 @@
 """Messages that depend on an edge's relation, and the ranks of facts."""
 
+from typing import Any
+
 import numpy as np
 
-from sage.kernels.jit import kernel, prefetch_row
+from sage.kernels.jit import inline, kernel, prefetch_row
 
 
 @kernel
@@ -56,6 +58,12 @@ def scatter_add(
                 totals[at + column] += share * given[own + column]
 
 
+@inline
+def _block_starts(row: Any, kind: Any, i: Any, j: Any, size: Any, blocks: Any) -> tuple[Any, Any, Any]:
+    """Where input i, output j and weight (i, j) start in the flat arrays."""
+    return (row * size + i) * blocks, (row * size + j) * blocks, ((kind * size + i) * size + j) * blocks
+
+
 @kernel
 def block_products(rows: np.ndarray, kinds: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
     """out[g, j, b] = sum of rows[g, i, b] * weights[kinds[g], i, j, b] over i.
@@ -67,9 +75,8 @@ def block_products(rows: np.ndarray, kinds: np.ndarray, weights: np.ndarray, out
     totals[:] = 0
     for row in range(np.uint64(len(rows))):
         for i in range(size):
-            own = (row * size + i) * blocks
             for j in range(size):
-                at, entry = (row * size + j) * blocks, ((np.uint64(kinds[row]) * size + i) * size + j) * blocks
+                own, at, entry = _block_starts(row, np.uint64(kinds[row]), i, j, size, blocks)
                 for block in range(blocks):
                     totals[at + block] += given[own + block] * matrices[entry + block]
 
@@ -81,9 +88,8 @@ def block_gradients(rows: np.ndarray, gradient: np.ndarray, kinds: np.ndarray, o
     given, incoming, totals = rows.reshape(-1), gradient.reshape(-1), out.reshape(-1)
     for row in range(np.uint64(len(rows))):
         for i in range(size):
-            own = (row * size + i) * blocks
             for j in range(size):
-                at, entry = (row * size + j) * blocks, ((np.uint64(kinds[row]) * size + i) * size + j) * blocks
+                own, at, entry = _block_starts(row, np.uint64(kinds[row]), i, j, size, blocks)
                 for block in range(blocks):
                     totals[entry + block] += given[own + block] * incoming[at + block]
 

@@ -1,6 +1,7 @@
 """Where each task's questions and answers stand in a sentence's lines: how they are read, and written back."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from sage.tables.text.graphs import NO_ROLE, predicates, role_columns
@@ -11,7 +12,7 @@ _MARKED = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?\s+(\d{1,9})(?:-(\d{1,9}))?(?:\s+
 _SPACE = "▁"
 
 
-class Labels:
+class Labels(ABC):
     """`key` is the comment or the attribute that holds them."""
 
     default_key = ""
@@ -23,11 +24,11 @@ class Labels:
         """None where the task asks about the whole sentence."""
         return None
 
-    def read(self, sentence: Sentence) -> list[str]:
-        raise NotImplementedError
+    @abstractmethod
+    def read(self, sentence: Sentence) -> list[str]: ...
 
-    def write(self, sentence: Sentence, labels: Sequence[str]) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def write(self, sentence: Sentence, labels: Sequence[str]) -> None: ...
 
 
 class Roles(Labels):
@@ -135,4 +136,9 @@ def target_text(tokens: Sequence[str]) -> str:
     return "".join(tokens).replace(_SPACE, " ").strip()
 
 
-LABELS = {"label-roles": Roles, "tag": Tags, "extract-relations": Relations, "translate": Translations}
+LABELS: dict[str, type[Labels]] = {
+    "label-roles": Roles,
+    "tag": Tags,
+    "extract-relations": Relations,
+    "translate": Translations,
+}
