@@ -9,10 +9,11 @@ import numpy as np
 from sage.core.adjacency import Adjacency
 from sage.core.errors import TrainingError
 from sage.core.files import write_at
-from sage.core.memory import require_space
+from sage.core.memory import require_space, reserve
 from sage.core.progress import Reporter
-from sage.inference.states import TEMPORARY, Pass, Rows, States
+from sage.inference.states import Pass, Rows, States
 from sage.inference.sweep import Sink, Write, sweep
+from sage.kernels.rows import totals
 from sage.store.graph import StoredGraph
 from sage.store.segments import Segment, array_part
 
@@ -34,12 +35,12 @@ class Embedder(Protocol):
     def passes(self, whole_graph: bool) -> list[Pass]: ...
 
 
-def _check_vectors(name: str, totals: np.ndarray, must_differ: bool) -> None:
+def _check_vectors(name: str, summary: np.ndarray, must_differ: bool) -> None:
     """Refuse vectors that are not finite or, where they `must_differ`, all point one way.
 
-    `totals` is their sum, followed by how many are not zero.
+    `summary` is their sum, followed by how many are not zero.
     """
-    summed, count = totals[:-1], totals[-1]
+    summed, count = summary[:-1], summary[-1]
     if not np.isfinite(summed).all():
         raise TrainingError(
             f"Some {name} vectors are not finite, so nothing was published. "
@@ -61,20 +62,17 @@ class _Files(Sink):
 
     @contextmanager
     def rows(self, name: str, rows: range, width: int, whole: bool) -> Iterator[tuple[np.ndarray, Write]]:
-        if name.startswith(TEMPORARY):
-            with super().rows(name, rows, width, whole) as held:
-                yield held
-            return
-
         def write(start: int, part: np.ndarray) -> None:
             part = np.ascontiguousarray(part, np.float32)
             if "/" in name:
-                self._sums.append((name, np.append(part.sum(axis=0), part.any(axis=1).sum())))
+                self._sums.append((name, totals(part)))
             write_at(path, mapped.offset + start * mapped.strides[0], part)  # faster than faulting pages in
 
         with self._model.writing(f"states/{name}.npy" if whole else array_part(f"states/{name}", rows)) as path:
             require_space(path.parent, 4 * len(rows) * width, "Export")
             mapped = np.lib.format.open_memmap(path, "w+", np.float32, (len(rows), width))
+            with path.open("r+b") as file:
+                reserve(file, mapped.offset + mapped.nbytes)  # writes are faster into blocks that exist
             yield np.asarray(mapped), write
 
     def noted(self) -> Any:
@@ -91,11 +89,9 @@ def export_states(embedder: Embedder, model: Segment, reporter: Reporter) -> Non
     graph, given, files = embedder.graph, embedder.given_states(), _Files(model)
     with reporter.stage("export") as stage:
         states = sweep(graph, embedder.lists, embedder.passes(True), States(dict(given)), files)
-        for name, totals in files.totals.items():
-            _check_vectors(name, totals, name == f"similar/{graph.job.candidate_type}")
-        made = {
-            name: rows for name, rows in states.stored.items() if name not in given and not name.startswith(TEMPORARY)
-        }
+        for name, summed in files.totals.items():
+            _check_vectors(name, summed, name == f"similar/{graph.job.candidate_type}")
+        made = {name: rows for name, rows in states.stored.items() if name not in given}
         model.about["states"] = {name: rows.first for name, rows in made.items()}
         model.spread = {f"states/{name}": rows.values for name, rows in made.items() if graph.sharded}
         model.put_array("gates", embedder.gates)

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from sage.core.adjacency import Adjacency
 from sage.core.blocks import Block, to_device
+from sage.core.buffers import scratch
 from sage.core.errors import QueryError
 from sage.core.features import FeatureRows
 from sage.core.seeds import derive
-from sage.inference.states import MOST_NEIGHBOURS, TEMPORARY, Chunk, Pass, Rows, States
+from sage.inference.states import MOST_NEIGHBOURS, Chunk, Pass, Rows, States
 from sage.kernels.host import unit
-from sage.nn.compute import matmul
+from sage.kernels.products import multiply
 from sage.nn.inputs import InputBatch
 from sage.nn.ops import neighbour_mean
 from sage.sampling.batches import edgeless_block, relabel
@@ -28,7 +28,7 @@ from sage.training.network import Network
 from sage.training.pooling import PoolingNetwork
 
 _TIE_BREAK = 1e-4
-_MESSAGES = f"{TEMPORARY}messages"
+_OWN, _MESSAGES = "last-own", "last-messages"
 
 
 def node_inputs(graph: StoredGraph, network: Network, chunk: Chunk, with_ids: bool = True) -> np.ndarray:
@@ -147,35 +147,53 @@ class Layers:
             vectors, logits = (it.cpu().numpy() for it in network.graph_states(*arguments))
         return {f"similar/{chunk.node_type}": unit(vectors), f"logits/{chunk.node_type}": logits}
 
-    def _narrowing(self, depth: int, states: States) -> tuple[Tensor, Tensor, Tensor] | None:
-        on_all = not len(states.positions) and self.network.device.type == "cpu"
-        return self.network.encoder.narrowing(depth) if on_all and 0 < depth < len(self.fanouts) else None
+    @cached_property
+    def _projections(self) -> list[np.ndarray] | None:
+        weights = self.network.encoder.narrowing() if len(self.fanouts) > 1 else None
+        return weights and [it.detach().t().contiguous().cpu().numpy() for it in weights]
+
+    def _narrows(self, states: States) -> bool:
+        """Whether the last layer's input is kept as its two projections. Requests follow what the export did."""
+        exporting = not len(states.positions) and self.network.device.type == "cpu"
+        return _MESSAGES in states or (exporting and self._projections is not None)
 
     @torch.no_grad()
     def _outputs(self, depth: int, chunk: Chunk, states: States) -> np.ndarray:
         network = self.network
-        if weights := self._narrowing(depth, states):
-            block, own = self._block(depth, chunk), torch.from_numpy(states.own(f"layer-{depth}", chunk))
-            table, rows = states.table(_MESSAGES, block.indices)
-            pooled = neighbour_mean(torch.from_numpy(table), to_device(replace(block, indices=rows), network.device))
-            return pooled.add_(matmul(own, weights[0].T, recurring=False)).add_(weights[2]).numpy()
+        if depth + 1 == len(self.fanouts) and self._narrows(states):
+            block = to_device(self._block(depth, chunk), torch.device("cpu"))
+            table, rows = states.table(_MESSAGES, block.indices.numpy())
+            pooled = neighbour_mean(torch.from_numpy(table), replace(block, indices=torch.from_numpy(rows))).numpy()
+            return np.add(pooled, states.own(_OWN, chunk), out=pooled)
         h, block = self._sources(depth, chunk, states)
         sources, moved = torch.from_numpy(h).to(network.device), to_device(block, network.device)
         return network.encoder.layer(depth, sources, moved).float().cpu().numpy()
 
-    def _layer(self, depth: int, chunk: Chunk, states: States) -> dict[str, np.ndarray]:
-        name, network, outputs = f"layer-{depth}", self.network, self._outputs(depth, chunk, states)
-        if weights := self._narrowing(depth + 1, states):
-            messages = matmul(torch.from_numpy(outputs), weights[1].T, recurring=False).numpy()
-            return {f"layer-{depth + 1}": outputs, _MESSAGES: messages}
-        if depth + 1 < len(self.fanouts) or isinstance(network, PoolingNetwork):
+    def _inner_states(self, depth: int, outputs: np.ndarray, states: States) -> dict[str, np.ndarray]:
+        if depth + 2 != len(self.fanouts) or not self._narrows(states):
             return {f"layer-{depth + 1}": outputs}
+        assert self._projections
+        own, messages, bias = self._projections
+        shape = (len(outputs), len(bias))
+        return {
+            _OWN: multiply(outputs, own, scratch(shape), bias),
+            _MESSAGES: multiply(outputs, messages, scratch(shape)),
+        }
+
+    def _layer(self, depth: int, chunk: Chunk, states: States) -> dict[str, np.ndarray]:
+        network, outputs, later = self.network, self._outputs(depth, chunk, states), len(self.fanouts) - depth - 1
         job, own = self.graph.job, chunk.node_type
+        if isinstance(network, PoolingNetwork):
+            return self._inner_states(depth, outputs, states)
+        # The last hidden layer says more about a node than its class scores do.
+        describes = not job.predicts_links and later == min(1, len(self.fanouts) - 1)
+        similar = {f"similar/{own}": unit(outputs)} if describes else {}
+        if later:
+            return self._inner_states(depth, outputs, states) | similar
         if (spaces := network.spaces(own, outputs)) is not None:
             return spaces
-        if not job.predicts_links:  # the last hidden layer says more about a node than its class scores do
-            hidden = states.own(name, chunk) if depth else outputs
-            return {f"similar/{own}": unit(hidden), f"logits/{own}": outputs}
+        if not job.predicts_links:
+            return similar | {f"logits/{own}": outputs}
         known = chunk.lists.degrees > 0
         known[~known] = states.own("layer-0", chunk)[~known].any(axis=1)
         vectors = unit(outputs) * known[:, None]

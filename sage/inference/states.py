@@ -15,7 +15,6 @@ from sage.store.live import LiveGraph
 
 # Bounds the cost of a hub.
 MOST_NEIGHBOURS = 1024
-TEMPORARY = "~"  # starts the name of a state that only the next pass reads, and that is not stored
 _WORTH_A_COMPILER = 1 << 19  # edges; for fewer, loading Numba takes longer than the work
 
 

@@ -34,6 +34,13 @@ def inline(function: Function) -> Function:
     return cast(Function, njit(_nrt=False, **options, **_OPTIONS)(function))
 
 
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    word = ir.IntType(32)
+    shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+    function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+    builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t), word(0), word(3), word(1)])
+
+
 @intrinsic
 def prefetch(typing_context: Any, array: Any, element: Any) -> Any:
     """Start loading a contiguous array's element, counted flat. Any position is safe."""
@@ -41,11 +48,7 @@ def prefetch(typing_context: Any, array: Any, element: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
         position = context.cast(builder, arguments[1], signature.args[1], types.intp)
-        address = builder.bitcast(builder.gep(data, [position]), cgutils.voidptr_t)
-        word = ir.IntType(32)
-        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-        builder.call(function, [address, word(0), word(3), word(1)])
+        emit_prefetch(builder, builder.gep(data, [position]))
 
     return types.void(array, element), generate
 

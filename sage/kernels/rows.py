@@ -2,16 +2,10 @@
 
 import numpy as np
 
-from sage.kernels.jit import inline, kernel, prefetch, prefetch_row
+from sage.kernels.jit import kernel, prefetch, prefetch_row
+from sage.kernels.simd import SUM_COLUMNS, sum_rows
 
 _AHEAD = 8
-
-
-@inline
-def _term(indices: np.ndarray, weights: np.ndarray, edge: int, stop: int, width: int, share: float) -> tuple:
-    """Where an edge's row starts, and its weight; past the list's end, the last row with weight 0."""
-    real = np.uint64(min(edge, stop - 1))
-    return np.uint64(indices[real]) * width, (weights[real] if len(weights) else share) * np.float32(edge < stop)
 
 
 @kernel
@@ -27,36 +21,17 @@ def gather_sum(
 
     With no selves the first half is left out. With no weights the sum is a mean.
     """
-    values, totals, width = table.reshape(-1), out.reshape(-1), np.uint64(table.shape[1])
-    fetched, end = offsets[0], offsets[len(out)]
+    width, one = table.shape[1], np.float32(1)
+    # Reshaping refuses to compile for arrays that are not contiguous.
+    source, target = np.int64(table.reshape(-1).ctypes.data), np.int64(out.reshape(-1).ctypes.data)
     for row in range(len(out)):
-        at = np.uint64(row * out.shape[1])
-        if len(selves):
-            prefetch_row(table, np.int64(selves[min(row + 3, len(out) - 1)]))
-            own = np.uint64(selves[row]) * width
-            for column in range(width):
-                totals[at + column] = values[own + column]
-            at += width
-        for column in range(width):
-            totals[at + column] = 0
-        stop = offsets[row + 1]
-        share = np.float32(1 / max(stop - offsets[row], 1))
-        for edge in range(offsets[row], stop, 5):  # five rows a pass over the total
-            while fetched < min(edge + 20, end):
-                prefetch_row(table, np.int64(indices[fetched]))
-                fetched += 1
-            a, by_a = _term(indices, weights, edge, stop, width, share)
-            if edge + 1 == stop:
-                for column in range(width):
-                    totals[at + column] += by_a * values[a + column]
-                continue
-            b, by_b = _term(indices, weights, edge + 1, stop, width, share)
-            c, by_c = _term(indices, weights, edge + 2, stop, width, share)
-            d, by_d = _term(indices, weights, edge + 3, stop, width, share)
-            e, by_e = _term(indices, weights, edge + 4, stop, width, share)
-            for column in range(width):
-                total = by_a * values[a + column] + by_b * values[b + column] + by_c * values[c + column]
-                totals[at + column] += total + by_d * values[d + column] + by_e * values[e + column]
+        edges, end = (offsets[row], offsets[row + 1]), target + 4 * (row + 1) * out.shape[1]
+        share = np.float32(1 / max(edges[1] - edges[0], 1))
+        for column in range(0, width, SUM_COLUMNS):
+            part, at, count = (source + 4 * column, width), end - 4 * (width - column), min(width - column, SUM_COLUMNS)
+            if len(selves):
+                sum_rows(part, selves, weights[:0], (row, row + 1), one, (at - 4 * width, count))
+            sum_rows(part, indices, weights, edges, share, (at, count))
 
 
 @kernel
@@ -133,13 +108,26 @@ def scatter_max(gradient: np.ndarray, winners: np.ndarray, first: int, stop: int
 
 
 @kernel
-def add_bias(values: np.ndarray, bias: np.ndarray, floor: float, out: np.ndarray) -> None:
+def totals(values: np.ndarray) -> np.ndarray:
+    """The sum of the rows, followed by how many are not zero."""
+    out = np.zeros(values.shape[1] + 1, np.float32)
+    for row in range(len(values)):
+        filled = False
+        for column in range(values.shape[1]):
+            out[column] += values[row, column]
+            filled |= values[row, column] != 0
+        out[-1] += filled
+    return out
+
+
+@kernel
+def add_bias(values: np.ndarray, bias: np.ndarray, floor: float) -> None:
     """A floor of 0 is a ReLU, and one of -inf is none."""
     least = np.float32(floor)
     for row in range(len(values)):
         for column in range(len(bias)):
             value = values[row, column] + bias[column]
-            out[row, column] = least if value < least else value
+            values[row, column] = least if value < least else value
 
 
 @kernel

@@ -67,17 +67,11 @@ def product_type() -> torch.dtype:
     return torch.bfloat16 if mode.bf16 else torch.float32
 
 
-def matmul(left: Tensor, right: Tensor, out: Tensor | None = None, recurring: bool = True) -> Tensor:
-    """A product outside autograd.
-
-    In float32 on a CPU, torch's own is half as fast on AMD as oneDNN's. But oneDNN compiles code for each
-    shape, so shapes that are not `recurring` go to NumPy.
-    """
+def matmul(left: Tensor, right: Tensor) -> Tensor:
+    """A product outside autograd. In float32 on a CPU, torch's own is half as fast on AMD as oneDNN's."""
     left, right = left.detach(), right.detach()
     if not on_host(left) or left.dtype != torch.float32:
-        result = left @ right
-    elif recurring and _HAS_ONEDNN and left.numel() and right.numel():
-        result = torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
-    else:
-        return torch.from_numpy(np.matmul(left.numpy(), right.numpy(), out=None if out is None else out.numpy()))
-    return result if out is None else out.copy_(result)
+        return left @ right
+    if _HAS_ONEDNN and left.numel() and right.numel():
+        return torch.as_tensor(torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], ""))
+    return torch.from_numpy(left.numpy() @ right.numpy())

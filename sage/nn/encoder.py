@@ -103,10 +103,10 @@ class Encoder(nn.Module):
         pooled: Tensor = self.pool_graphs(h, block)
         return pooled
 
-    def narrowing(self, depth: int) -> tuple[Tensor, Tensor, Tensor] | None:
-        """(A, B, b), if the layer is A h[v] + B mean(h[u]) + b and much narrower than h.
+    def narrowing(self) -> tuple[Tensor, Tensor, Tensor] | None:
+        """(A, B, b), if the last layer is A h[v] + B mean(h[u]) + b and much narrower than h.
 
-        Export then gathers B h, and not the wider h.
+        Export then keeps A h + b and B h, and not the wider h.
         """
         return None
 

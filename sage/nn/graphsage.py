@@ -96,11 +96,11 @@ class GraphSage(Encoder):
     def _plain_means(self) -> bool:
         return self.shape.aggregator == "mean" and type(self).layer is GraphSage.layer
 
-    def narrowing(self, depth: int) -> tuple[Tensor, Tensor, Tensor] | None:
-        inputs, outputs = self.shape.widths[depth : depth + 2]
-        if not self._plain_means or depth + 1 < len(self.layers) or 2 * outputs > inputs:
+    def narrowing(self) -> tuple[Tensor, Tensor, Tensor] | None:
+        inputs, outputs = self.shape.widths[-2:]
+        if not self._plain_means or 2 * outputs > inputs:
             return None
-        last: Any = self.layers[depth].linear
+        last: Any = self.layers[-1].linear
         return last.weight[:, :inputs], last.weight[:, inputs:], last.bias
 
     def forward(self, h: Tensor, blocks: list[Block]) -> Tensor:

@@ -16,9 +16,10 @@ from sage.core.threads import parallel_ranges
 from sage.kernels import host
 from sage.kernels import rows as kernels
 from sage.kernels.host import Gather
-from sage.nn.compute import array, matmul, product_type
+from sage.kernels.products import multiply, transposed
+from sage.nn.compute import array, mode
 
-_ROWS, _MOST_PARTS = 1024, 32
+_ROWS, _MOST_PARTS = 768, 16
 ReadRows = Callable[[slice], np.ndarray]
 
 
@@ -34,9 +35,23 @@ class Step:
         return 0.0 if self.relu else -np.inf
 
 
-def _operand(values: np.ndarray | Tensor, whole: bool) -> Tensor:
+def _right_operand(values: np.ndarray, rows: int) -> np.ndarray | Tensor:
     # oneDNN compiles bf16 code for each new shape, so the odd last piece stays in float32.
-    return torch.as_tensor(values).to(product_type() if whole else torch.float32)
+    return torch.from_numpy(values).bfloat16() if mode.bf16 and rows == _ROWS else values
+
+
+def _product(left: np.ndarray, right: Any, out: np.ndarray, start: Any = None, floor: float = -np.inf) -> None:
+    """As `multiply`, in the right operand's precision."""
+    if isinstance(right, np.ndarray):
+        multiply(left, right, out, start, floor)
+        return
+    product, target = torch.from_numpy(left).bfloat16() @ right, torch.from_numpy(out)
+    if start is out:
+        target.add_(product)
+    else:
+        target.copy_(product)
+        if start is not None:
+            kernels.add_bias(out, start, floor)
 
 
 def _forward(table: np.ndarray, step: Step, weight: Tensor, bias: Tensor, keep: bool) -> tuple[Any, np.ndarray]:
@@ -44,15 +59,14 @@ def _forward(table: np.ndarray, step: Step, weight: Tensor, bias: Tensor, keep: 
     gather, offset = step.gather, array(bias)
     rows, width = len(table) if gather is None else len(gather), weight.shape[1]
     inputs = table if gather is None else scratch((rows, width)) if keep else None
-    out = scratch((rows, len(weight)))
-    matrices = [_operand(weight.detach().T, whole) for whole in (False, True)]
+    out, matrix = scratch((rows, len(weight))), transposed(array(weight))
+    usual = _right_operand(matrix, min(rows, _ROWS))
 
     def fill(start: int, stop: int) -> None:
-        piece, whole = scratch((stop - start, width)) if inputs is None else inputs[start:stop], stop - start == _ROWS
+        piece = scratch((stop - start, width)) if inputs is None else inputs[start:stop]
         if gather is not None:
             gather.into(piece, table, start)
-        product = matmul(_operand(piece, whole), matrices[whole], recurring=whole)
-        kernels.add_bias(product.float().numpy(), offset, step.floor, out[start:stop])
+        _product(piece, usual if len(piece) == _ROWS else matrix, out[start:stop], offset, step.floor)
 
     parallel_ranges(fill, rows, _ROWS)
     return inputs, out
@@ -62,26 +76,27 @@ def _backward(
     incoming: ReadRows, inputs: np.ndarray, outputs: np.ndarray, step: Step, weight: Tensor, for_inputs: Any
 ) -> tuple[Tensor, Tensor]:
     """The gradients of the weight and the bias. That of the input goes in `for_inputs`, if given."""
-    matrices = [_operand(weight.detach(), whole) for whole in (False, True)]
+    matrix = array(weight)
+    usual = None if for_inputs is None else _right_operand(matrix, min(len(inputs), _ROWS))
 
-    def run(first: int, last: int) -> tuple[Tensor, np.ndarray]:
-        for_weight, for_bias = None, np.zeros(len(weight), np.float32)
+    def run(first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
+        for_weight, for_bias = scratch(matrix.shape[::-1]), np.zeros(len(weight), np.float32)
         for start in range(first, max(last, 1), _ROWS):
             rows = slice(start, min(start + _ROWS, last))
-            piece, whole = scratch((rows.stop - start, len(weight))), rows.stop - start == _ROWS
+            piece = scratch((rows.stop - start, len(weight)))
             kernels.through_floor(incoming(rows), outputs[rows], step.floor, piece, for_bias)
-            right = _operand(piece, whole)
-            product = matmul(_operand(inputs[rows], whole).T, right, recurring=whole).float()
-            for_weight = product if for_weight is None else for_weight.add_(product)
+            _product(
+                inputs[rows].T, _right_operand(piece, len(piece)), for_weight, for_weight if start > first else None
+            )
             if for_inputs is not None:
-                matmul(right, matrices[whole], torch.from_numpy(for_inputs[rows]), recurring=whole)
-        assert for_weight is not None
+                _product(piece, usual if len(piece) == _ROWS else matrix, for_inputs[rows])
         return for_weight, for_bias
 
     first, *rest = parallel_ranges(run, len(inputs), _ROWS * (1 + len(inputs) // (_MOST_PARTS * _ROWS))) or [run(0, 0)]
     for part in rest:
-        first[0].add_(part[0])
-    return first[0].T.contiguous(), torch.from_numpy(sum((part[1] for part in rest), first[1]))
+        for total, values in zip(first, part, strict=True):
+            total += values
+    return torch.from_numpy(transposed(first[0])), torch.from_numpy(first[1])
 
 
 def _sources_gradient(for_inputs: np.ndarray, step: Step, sources: int) -> ReadRows:
