@@ -86,7 +86,7 @@ def _on_graph(graph: str) -> Iterator[Row]:
         [_sage("export", on), _dgl("export", on)[0], _products("export", on)],
         [[_faster(3, DGL)], _NEAR_PRODUCTS],
         {"accuracy": 0.005},
-        most_rounds=2,
+        most_rounds=3,
     )
     # Tuned malloc keeps what is freed, so rows that judge memory leave it as it comes.
     pandas = Contender("pandas + dgl.graph", "dgl_graphs:first_batch", on, "peer")
@@ -96,7 +96,7 @@ def _on_graph(graph: str) -> Iterator[Row]:
         [_sage("first_batch", on), pandas],
         [[_faster(2, pandas.name), _half_the_memory(pandas.name)]],
         _EDGES,
-        most_rounds=1 if large else 3,
+        most_rounds=3,
     )
     given = on | {"shape": "large"}
     yield row(

@@ -96,6 +96,16 @@ def find_collisions(
 
 
 @kernel
+def look_up(table: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """table[places] for places that are in range: several times as fast as NumPy once the table outgrows the cache."""
+    out = np.empty(len(places), table.dtype)
+    for row in range(len(places)):
+        prefetch(table, places[min(row + 48, len(places) - 1)])
+        out[row] = table[np.uint64(places[row])]
+    return out
+
+
+@kernel
 def group_by_shard(shards: np.ndarray, bounds: np.ndarray, order: np.ndarray) -> None:
     """A counting sort of rows. `bounds` starts as zeros, two more than there are shards."""
     for shard in shards:

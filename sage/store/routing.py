@@ -12,6 +12,7 @@ from sage.core.hosts import Host, Hosts
 from sage.core.memory import budget, large
 from sage.core.ragged import offsets_of
 from sage.core.threads import parallel_map, parallel_ranges, ranges, thread_count
+from sage.kernels.ids import look_up
 from sage.store import parts, sorting
 from sage.store.cache import EntryWriter
 from sage.store.kinds import Relations, counted_at, target_codes
@@ -70,8 +71,8 @@ class Routed:
     def _route(self, group: tuple[str, list[Spill]]) -> list[tuple[Spill, np.ndarray]]:
         relation, columns = group[0], Spill.take(group[1])
         edges = self.job.edges[relation]
-        sources = self._positions[edges.source.type].take(columns.pop("sources"))
-        targets = self._positions[edges.target.type].take(columns.pop("targets"))
+        sources = look_up(self._positions[edges.source.type], columns.pop("sources"))
+        targets = look_up(self._positions[edges.target.type], columns.pop("targets"))
         feature_rows = columns.pop("feature_rows", None)
         if relation in self._feature_rows:
             columns["feature_rows"] = self._feature_rows[relation][feature_rows]
@@ -80,7 +81,7 @@ class Routed:
         routed = []
         for at_source in range(1 + self.job.lists_sources(relation)):
             columns["owners"], columns["indices"] = (sources, targets) if at_source else (targets, sources)
-            order, bounds = sorting.grouped(self._file_of.take(columns["owners"]), len(self.files))
+            order, bounds = sorting.grouped(look_up(self._file_of, columns["owners"]), len(self.files))
             one_kind = not (edges.directed or edges.relation)
             if at_source and one_kind and (loops := sources == targets).any():  # a loop is listed once
                 bounds, order = offsets_of(~loops[order])[bounds], order[~loops[order]]
@@ -142,7 +143,9 @@ def store_edges(host: Host, hosts: Hosts, sizes: np.ndarray) -> Counter[str]:
 
     def stored(owners: np.ndarray, columns: dict[str, np.ndarray]) -> pa.Table:
         named = {parts.STORED_NAMES[name]: values for name, values in columns.items()}
-        return parts.required({"node": indices.take(owners), **named, "neighbour": indices.take(columns["indices"])})
+        return parts.required(
+            {"node": look_up(indices, owners), **named, "neighbour": look_up(indices, columns["indices"])}
+        )
 
     def written(number: int) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
         file, columns = routed.files[number], _gather(host, hosts, number, sizes[:, number])

@@ -47,6 +47,8 @@ def missing_ids(rows: Rows, column: str) -> np.ndarray:
     import pyarrow.compute as pc
 
     values = rows.column(column)
+    if pa.types.is_integer(values.type) and not values.null_count:
+        return np.zeros(len(values), bool)
     missing = values.is_null(nan_is_null=True)
     if is_text(values.type):
         values = values.cast(TEXT)
