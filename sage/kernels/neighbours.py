@@ -7,6 +7,8 @@ import numpy as np
 from sage.kernels.jit import first_above, inline, kernel, mix, prefetch, unit
 
 ANY_NEIGHBOUR = -1
+_LANES = 64
+_FEW_SLOTS = 32  # up to here, drawing for a short list costs less than telling it from a long one
 
 
 @inline
@@ -76,8 +78,8 @@ def locate(
     """Find each node's visible edges, and where its sample goes in the output."""
     total = offsets[0] = 0
     for row in range(len(nodes)):
-        prefetch(indptr, nodes[min(row + 24, len(nodes) - 1)])
-        start, stop = indptr[nodes[row]], indptr[nodes[row] + 1]
+        prefetch(indptr, nodes[np.uint64(min(row + 32, len(nodes) - 1))])
+        start, stop = indptr[np.uint64(nodes[row])], indptr[np.uint64(nodes[row] + 1)]
         if len(before):
             stop = first_above(times, start, stop, before[row])
         spans[row, 0], spans[row, 1] = start, stop
@@ -137,55 +139,91 @@ def _draw_visible(
         edges[slot] = -1
 
 
+@inline
+def _floyd(streams: np.ndarray, spare: np.ndarray, picks: np.ndarray, repeated: np.ndarray) -> None:
+    """Floyd's sampling for a node in each lane, which has `spare` more edges than picks. No step has a branch."""
+    for slot in range(len(picks)):
+        for lane in range(_LANES):
+            picks[slot, lane], repeated[lane] = np.int64(unit(streams[lane], slot) * (spare[lane] + slot + 1)), 0
+        for earlier in range(slot):
+            for lane in range(_LANES):
+                repeated[lane] |= picks[earlier, lane] == picks[slot, lane]
+        for lane in range(_LANES):
+            pick = spare[lane] + slot if repeated[lane] else picks[slot, lane]
+            picks[slot, lane] = pick if spare[lane] > 0 else slot
+
+
 @kernel
 def draw(
     indices: np.ndarray,
-    cumulative: np.ndarray,
-    hidden: np.ndarray,
     keys: np.ndarray,
+    seed: int,
+    fanout: int,
     nodes: np.ndarray,
     spans: np.ndarray,
     offsets: np.ndarray,
-    seed: int,
     edges: np.ndarray,
     neighbours: np.ndarray,
-    ranks: np.ndarray,
 ) -> None:
-    """Sample without replacement into each row's slots; `ranks` is scratch as long as the longest.
+    """Sample uniformly, without replacement, into each row's slots.
 
     Draws depend on the node's stable key and not its row, so dividing a batch changes none.
     """
-    done = offsets[0]
+    rows, spare, repeated = np.zeros(_LANES, np.int64), np.zeros(_LANES, np.int64), np.zeros(_LANES, np.int64)
+    streams, picks = np.zeros(_LANES, np.uint64), np.empty((0, _LANES), np.int64)
+    row, done, end = 0, offsets[0], offsets[len(nodes)]
+    while row < len(nodes):
+        lanes, ready = 0, offsets[row]
+        while row < len(nodes) and lanes < _LANES:
+            prefetch(keys, nodes[np.uint64(min(row + _LANES, len(nodes) - 1))])
+            at = np.uint64(row)
+            start, degree = spans[at, 0], spans[at, 1] - spans[at, 0]
+            if fanout <= _FEW_SLOTS or degree > fanout:
+                rows[lanes], spare[lanes] = row, degree - fanout
+                streams[lanes] = mix(keys[np.uint64(nodes[at])] ^ np.uint64(seed))
+                lanes += 1
+            else:
+                for slot in range(degree):
+                    edges[np.uint64(offsets[at] + slot)] = start + slot
+            row += 1
+        if lanes and not len(picks):
+            picks = np.empty((fanout, _LANES), np.int64)
+        _floyd(streams, spare, picks[: fanout if lanes else 0], repeated)
+        for lane in range(lanes):
+            first, start = offsets[np.uint64(rows[lane])], spans[np.uint64(rows[lane]), 0]
+            for slot in range(min(fanout, end - first)):  # the next rows overwrite what a short one spills
+                edges[np.uint64(first + slot)] = edge = start + picks[slot, lane]
+                prefetch(indices, edge)
+        # Neighbours are read a round later, once their prefetches have landed.
+        ready = ready if row < len(nodes) else end
+        for place in range(np.uint64(done), np.uint64(ready)):
+            neighbours[place] = indices[np.uint64(edges[place])]
+        done = ready
+
+
+@kernel
+def redraw(
+    indices: np.ndarray,
+    keys: np.ndarray,
+    seed: int,
+    cumulative: np.ndarray,
+    hidden: np.ndarray,
+    nodes: np.ndarray,
+    spans: np.ndarray,
+    offsets: np.ndarray,
+    edges: np.ndarray,
+    neighbours: np.ndarray,
+) -> None:
+    """After `draw`, replace the samples that weights or hidden pairs bear on."""
+    ranks = np.empty(offsets[len(nodes)] - offsets[0])
     for row in range(len(nodes)):
-        prefetch(keys, nodes[min(row + 12, len(nodes) - 1)])
-        node, start, degree = np.int64(nodes[row]), spans[row, 0], spans[row, 1] - spans[row, 0]
-        first, count = offsets[row], offsets[row + 1] - offsets[row]
-        stream = mix(keys[node] ^ np.uint64(seed))
-        if (len(cumulative) and count < degree) or is_hidden(hidden, node, np.int64(ANY_NEIGHBOUR)):
-            mine = edges[first : first + count]
-            _draw_visible(indices, cumulative, hidden, node, start, start + degree, stream, mine, ranks)
-        elif count == degree:
-            prefetch(indices, start)
-            for slot in range(count):
-                edges[np.uint64(first + slot)] = start + slot
-        else:  # Floyd's algorithm
-            taken = np.uint64(0)  # a bit for each edge number modulo 64, so that most draws need no scan
-            for slot in range(count):
-                limit = degree - count + slot
-                pick = np.int64(unit(stream, slot) * (limit + 1))
-                repeated = (taken >> np.uint64(pick & 63)) & np.uint64(1) != 0
-                if degree > 64 and repeated:
-                    repeated = _holds(edges, first, slot, start + pick)
-                pick = limit if repeated else pick
-                taken |= np.uint64(1) << np.uint64(pick & 63)
-                prefetch(indices, start + pick)
-                edges[np.uint64(first + slot)] = start + pick
-        # Read neighbours some way behind, once their prefetches have landed.
-        ready = offsets[row + 1] - (64 if row + 1 < len(nodes) else 0)
-        if ready - done >= 64 or row + 1 == len(nodes):
-            for at in range(np.uint64(done), np.uint64(ready)):
-                neighbours[at] = indices[np.uint64(max(edges[at], 0))]
-            done = ready
+        node, start, stop = np.int64(nodes[row]), spans[row, 0], spans[row, 1]
+        mine = edges[offsets[row] : offsets[row + 1]]
+        if (len(cumulative) and len(mine) < stop - start) or is_hidden(hidden, node, np.int64(ANY_NEIGHBOUR)):
+            stream = mix(keys[node] ^ np.uint64(seed))
+            _draw_visible(indices, cumulative, hidden, node, start, stop, stream, mine, ranks)
+            for slot in range(len(mine)):
+                neighbours[offsets[row] + slot] = indices[max(mine[slot], 0)]
 
 
 @inline
@@ -218,7 +256,7 @@ def relabel(
         table[slot] = row if table[slot] < 0 else table[slot]
     count = len(seeds)
     for at in range(len(values)):
-        ahead = np.uint64(values[min(at + 24, len(values) - 1)])
+        ahead = np.uint64(values[np.uint64(min(at + 32, len(values) - 1))])
         prefetch(table, ahead if dense else mix(ahead) & np.uint64(len(table) - 1))
         slot = _node_slot(table, dense, nodes, values[at])
         new = table[slot] < 0

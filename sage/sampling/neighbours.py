@@ -10,7 +10,7 @@ from sage.core.blocks import Block
 from sage.core.memory import large
 from sage.core.ragged import kept_offsets
 from sage.core.threads import parallel_ranges
-from sage.kernels.neighbours import draw, locate, running_weights
+from sage.kernels.neighbours import draw, locate, redraw, running_weights
 from sage.sampling.hidden import NOTHING_HIDDEN, Hidden
 from sage.sampling.owners import hop_at_owners
 from sage.store.sharded import ShardedAdjacency
@@ -67,9 +67,10 @@ class Neighbours:
         edges, neighbours = np.empty(offsets[-1], np.int64), np.empty(offsets[-1], lists.indices.dtype)
 
         def fill(start: int, stop: int) -> None:
-            rows = (nodes[start:stop], spans[start:stop], offsets[start : stop + 1])
-            ranks = np.empty(min(fanout, offsets[stop] - offsets[start]))
-            draw(lists.indices, cumulative, hidden.table, self.keys, *rows, seed, edges, neighbours, ranks)
+            arrays = (nodes[start:stop], spans[start:stop], offsets[start : stop + 1], edges, neighbours)
+            draw(lists.indices, self.keys, seed, fanout, *arrays)
+            if len(cumulative) or len(hidden.table):
+                redraw(lists.indices, self.keys, seed, cumulative, hidden.table, *arrays)
 
         parallel_ranges(fill, len(nodes), max(1, _EDGES_A_PIECE * len(nodes) // max(1, len(edges))))
         if len(hidden.table) and not (filled := edges >= 0).all():

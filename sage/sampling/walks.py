@@ -5,7 +5,6 @@ import numpy as np
 from sage.core.adjacency import Adjacency
 from sage.core.blocks import Block
 from sage.core.hosts import Host
-from sage.core.ragged import offsets_of
 from sage.core.sections import Walks
 from sage.core.threads import parallel_ranges
 from sage.kernels import walks as kernels
@@ -15,7 +14,7 @@ from sage.sampling.owners import own_sampler
 from sage.store.sharded import ShardedAdjacency
 
 _VISITS_A_PIECE, _VISITS_A_REQUEST = 1 << 15, 1 << 20
-_WALKERS = 256
+_WALKERS = 2000
 Lists = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -27,7 +26,7 @@ def _step_here(
     host: Host, key: str, nodes: np.ndarray, streams: np.ndarray, before: np.ndarray | None, hidden: Hidden, step: int
 ) -> np.ndarray:
     """The node that each walker reaches, or -1."""
-    sampler, state = own_sampler(host, key, WeightedNeighbours), np.empty((5, len(nodes)), np.int64)
+    sampler, state = own_sampler(host, key, WeightedNeighbours), np.empty((kernels.STATE_ROWS, len(nodes)), np.int64)
     state[kernels.AT], state[kernels.STREAM], state[kernels.ORIGIN] = nodes, streams, np.arange(len(nodes))
     times, before = (NO_VALUES, NO_VALUES) if before is None else (sampler.adjacency.times, before)
     kernels.choose_edges(_lists_of(sampler), times, hidden.table, before, step, len(nodes), state)
@@ -70,8 +69,9 @@ class WalkNeighbours(WeightedNeighbours):
         visits: np.ndarray,
     ) -> None:
         """As the kernel `walk`, with each step chosen by the owners of the nodes that the walkers are at."""
-        lists, state = self.adjacency, np.empty((5, visits[..., 0].size), np.int64)
+        lists, state = self.adjacency, np.empty((kernels.STATE_ROWS, visits[..., 0].size), np.int64)
         assert isinstance(lists, ShardedAdjacency)
+        visits.fill(-1)
         alive = kernels.start_walks(first_rows, keys, 0, *visits.shape, seed, state)
         rule = ((self.counted.start, self.counted.stop), float(self.walks.restart))
         for step in range(2 * self.walks.length):
@@ -99,24 +99,22 @@ class WalkNeighbours(WeightedNeighbours):
         walks, kind, sharded = self.walks, self.adjacency.indices.dtype, isinstance(self.adjacency, ShardedAdjacency)
         most, graph = walks.count * walks.length, None if sharded else _lists_of(self)
         shape = (len(nodes), min(fanout, most))
-        top, counts = np.empty(shape, kind), np.empty(shape, np.float32)
+        top, counts, offsets = np.empty(shape, kind), np.empty(shape, np.float32), np.zeros(len(nodes) + 1, np.int64)
         times = NO_VALUES if before is None else self.adjacency.times
         first_rows = np.arange(len(nodes), dtype=nodes.dtype) if first_step else nodes
         rule = ((self.counted.start, self.counted.stop), float(walks.restart), seed)
 
         def fill(start: int, stop: int) -> None:
-            visits, rows = np.full((stop - start, walks.count, walks.length), -1, kind), first_rows[start:stop]
+            visits, rows = np.empty((stop - start, walks.count, walks.length), kind), first_rows[start:stop]
             origins = (keys[start:stop], NO_VALUES if before is None else before[start:stop])
             if sharded:
                 self._walk_at_owners(first_step, rows, *origins, hidden, seed, visits)
             else:
-                state = np.empty((5, max(_WALKERS, walks.count)), np.int64)
+                state = np.empty((kernels.STATE_ROWS, max(_WALKERS, walks.count)), np.int64)
                 kernels.walk(graph, first_step or graph, rows, times, hidden.table, *origins, *rule, visits, state)
-            scratch = np.zeros((5, 1 << (4 * most).bit_length()), kind)
-            kernels.most_visited(
-                visits.reshape(-1, most), nodes[start:stop], top[start:stop], counts[start:stop], scratch
-            )
+            outputs = (it[start:stop] for it in (nodes, top, counts, offsets[1:]))
+            kernels.most_visited(visits.reshape(-1, most), *outputs)
 
         parallel_ranges(fill, len(nodes), max(1, (_VISITS_A_REQUEST if sharded else _VISITS_A_PIECE) // most))
-        found = top >= 0
-        return Block(nodes, None, offsets_of(np.count_nonzero(found, axis=1)), top[found], weights=counts[found])
+        kernels.packed(top, counts, offsets)
+        return Block(nodes, None, offsets, top.ravel()[: offsets[-1]], weights=counts.ravel()[: offsets[-1]])
