@@ -11,6 +11,7 @@ from torch.nn import functional
 
 import sage
 from sage.core.threads import parallel_map, using_threads
+from sage.nn.adam import Adam
 from sage.nn.compute import mode, precision
 from sage.nn.encoder import Shape
 from sage.nn.graphsage import AGGREGATORS
@@ -148,3 +149,15 @@ def test_pool_threads_start_no_threads_of_their_own():
 
     with using_threads(3):
         assert sorted(parallel_map(threads, range(3))) == [(False, 1), (False, 1), (True, 3)]
+
+
+def test_adam_takes_torchs_steps_and_skips_idle_parameters():
+    torch.manual_seed(0)
+    ours = [torch.randn(3, 4, requires_grad=True) for _ in range(2)]
+    theirs = [it.detach().clone().requires_grad_() for it in ours]
+    optimiser, peer = Adam(ours, 0.01), torch.optim.Adam(theirs, 0.1, weight_decay=0.01)
+    for step in range(6):
+        for values in (ours, theirs):
+            sum(it.sin().sum() for it in values[: 1 + step % 2]).backward()
+        optimiser.step(0.1), peer.step(), peer.zero_grad()
+    torch.testing.assert_close(ours, theirs)

@@ -1,6 +1,7 @@
 """The memory budget. An array that would take much of it is mapped from a temporary file instead."""
 
 import math
+import mmap
 import os
 import shutil
 import tempfile
@@ -73,6 +74,16 @@ def large(shape: int | tuple[int, ...], dtype: Any, share: float = 1 / 32) -> np
     with tempfile.TemporaryFile(dir=_folder) as file:
         reserve(file, size)
         return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+
+
+def prefer_huge_pages(*arrays: np.ndarray) -> None:
+    """For mapped files that fit in memory and are read all over: fewer, larger reads, and fewer TLB misses."""
+    for values in arrays if sum(it.nbytes for it in arrays) < budget() // 2 else ():
+        owner: Any = values
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        with suppress(AttributeError, OSError):  # not a mapping, or not Linux
+            owner.madvise(mmap.MADV_HUGEPAGE)
 
 
 class Growing:

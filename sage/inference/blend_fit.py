@@ -17,6 +17,7 @@ from sage.inference.blend import (
 )
 from sage.inference.states import States
 from sage.inference.sweep import stored_chunk
+from sage.nn.adam import Adam
 from sage.nn.ops import gather_sum, scores, unit
 
 _STEPS, _RATE = 60, 0.06
@@ -99,14 +100,12 @@ def fit_amounts(blend: Blend, states: States, users: np.ndarray, truth: Ragged, 
     """`users` are positions, or -1 for strangers; `truth` lists candidate rows, with a strength for each."""
     fit, prior = _Fit(blend, states, users, truth, strengths), _tensors(blend.amounts)
     amounts = {name: values.clone().requires_grad_() for name, values in prior.items()}
-    optimiser = torch.optim.Adam(list(amounts.values()), betas=(0.8, 0.99))
+    optimiser = Adam(amounts.values(), betas=(0.8, 0.99))
     for step in range(_STEPS):
         drift = sum((amounts[name] - prior[name]).square().sum() for name in prior)
         (fit.loss(amounts) + _PRIOR_STRENGTH / len(users) * drift).backward()
         for role in ("candidate", "history"):
             amounts[role].grad[0] = 0  # type: ignore[index]  # the other parts are relative to `own`
-        optimiser.param_groups[0]["lr"] = _RATE * min(1, 2 * (1 - step / _STEPS))
-        optimiser.step()
-        optimiser.zero_grad()
+        optimiser.step(_RATE * min(1, 2 * (1 - step / _STEPS)))
         amounts["bias"].data[1].clamp_(min=0)  # validation may lack new items, but that must not bury them
     return {name: values.detach().numpy() for name, values in amounts.items()}

@@ -10,7 +10,7 @@ import torch
 from sage.core.adjacency import Adjacency
 from sage.core.blocks import Batch, Block
 from sage.core.features import FeatureRows
-from sage.core.memory import budget
+from sage.core.memory import budget, prefer_huge_pages
 from sage.core.ragged import kept_offsets, offsets_of, owners_of
 from sage.core.seeds import derive, uniform
 from sage.kernels.host import take_rows
@@ -84,6 +84,8 @@ class Feed:
         self._device_sampler: Any = None
         if graph.sharded:
             self._cache_important(adjacency)
+        else:
+            prefer_huge_pages(adjacency.indices, *(it.dense for it in self._features.values()))
         if network.raw:
             self._place_features(adjacency)
 

@@ -19,6 +19,7 @@ from sage.core.job import Job
 from sage.core.progress import Reporter
 from sage.core.seeds import derive
 from sage.core.threads import prefetched, thread_count
+from sage.nn.adam import Adam
 from sage.nn.compute import precision, torch_threads
 from sage.store.graph import StoredGraph
 from sage.training.checkpoints import Checkpoints
@@ -83,10 +84,7 @@ class Loop:
         self.objective: nn.Module = _Objective(task)
         # The spare parameter lets a model with only tables use DDP.
         self.objective.spare = nn.Parameter(torch.zeros(1, device=self.network.device))
-        parameters = list(self.objective.parameters())
-        self.optimiser: Any = None
-        if len(parameters) > 1:  # torch takes a second to load its optimisers
-            self.optimiser = torch.optim.Adam(parameters, weight_decay=task.weight_decay, fused=True)
+        self.optimiser = Adam(self.objective.parameters(), task.weight_decay)
         if self.workers.count > 1:
             self.objective = nn.parallel.DistributedDataParallel(self.objective, find_unused_parameters=True)
         self.step, self.seconds = 0, 0.0
@@ -165,10 +163,7 @@ class Loop:
         with precision(options.precision, self.network.device):
             loss = self.objective(batch)
             (loss * self.workers.count).backward()  # DDP averages, but the workers' parts should add up
-        if self.optimiser:
-            self.optimiser.param_groups[0]["lr"] = rate * options.learning_rate
-            self.optimiser.step()
-            self.optimiser.zero_grad()
+        self.optimiser.step(rate * options.learning_rate)
         for table in self.network.tables.values():
             push_gradients(table, self.workers, rate * options.table_learning_rate, self.task.weight_decay)
         # Reading the loss waits for the device, so the batch's memory is safe to reuse after it.
@@ -194,9 +189,7 @@ class Loop:
         return f"loss {point['loss']:.3f}, valid {self.task.metric} {point['valid']:.4f}"
 
     def _save(self) -> None:
-        tensors: dict[str, Tensor] = {}
-        for number, state in self.optimiser.state_dict()["state"].items() if self.optimiser else ():
-            tensors |= {f"adam/{number}/{name}": values for name, values in state.items()}
+        tensors = {f"adam/{name}": values for name, values in self.optimiser.state.items()}
         cursor = {name: getattr(self, name) for name in ("step", "seconds", "curve", "losses")}
         self.checkpoints.save(self.step, self.network, {"cursor": cursor, "stopping": asdict(self.stopping)}, tensors)
 
@@ -205,13 +198,7 @@ class Loop:
         if checkpoint is None:
             return
         tensors = self.checkpoints.restore(checkpoint, self.network)
-        state: dict[int, dict[str, Tensor]] = {}
-        for name, values in tensors.items():
-            if name.startswith("adam/"):
-                _, number, key = name.split("/")
-                state.setdefault(int(number), {})[key] = values
-        if self.optimiser:
-            self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": state})
+        self.optimiser.restore({name[5:]: values for name, values in tensors.items() if name.startswith("adam/")})
         vars(self).update(checkpoint.manifest["cursor"])
         self.stopping = Stopping(**checkpoint.manifest["stopping"])
         self.reporter.say(f"Resuming from the checkpoint at step {self.step}.")
