@@ -98,11 +98,11 @@ def _on_graph(graph: str) -> Iterator[Row]:
         _EDGES,
         most_rounds=3,
     )
-    given = on | {"shape": "large"}
+    sides = (("Sage", "sage_graphs", "sage"), (DGL, "dgl_graphs", "peer"))
     yield row(
         "memory",
         "Training's peak memory",
-        [_sage("step", given), Contender(DGL, "dgl_graphs:step", given, "peer")],
+        [Contender(name, "memory:step", on | {"side": side}, role) for name, side, role in sides],
         [[_half_the_memory(DGL)]],
         _LOSS,
         most_rounds=1,

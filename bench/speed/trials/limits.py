@@ -12,8 +12,11 @@ import torch
 from bench.speed.measure import PartTurns, Sample, Turns, each_timed, warmed
 from bench.speed.trials import jobs
 from bench.speed.workspace import SHAPES, Workspace, node_ids
+from sage.core.buffers import scratch
+from sage.core.threads import parallel_map
+from sage.kernels.products import multiply
 
-_PIECE, _DNN_PIECE = 1 << 14, 2048
+_PIECE, _DNN_PIECE, _SAGE_PIECE = 1 << 14, 2048, 512
 Product = tuple[np.ndarray, np.ndarray]
 
 
@@ -30,10 +33,19 @@ def _ready(rows: int, columns: int, times: int) -> torch.Tensor:
     return torch.rand(rows // times, columns) if rows >= columns else torch.rand(rows, columns // times)
 
 
+def _sage_in_pieces(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    """On the same cached pieces, shared among the threads."""
+    times = max(1, max(left.shape) // _SAGE_PIECE)
+    rows = _ready(len(left), left.shape[1], times).numpy()
+    operand = _ready(rows.shape[1], right.shape[1], 1).numpy()
+    parallel_map(lambda _: multiply(rows, operand, scratch((len(rows), right.shape[1]))), range(times))
+
+
 _LIBRARIES: dict[str, Callable[..., Any]] = {
     "NumPy": lambda left, right, out: np.matmul(left, right, out=out),
     "torch": lambda left, right, out: torch.mm(*map(torch.from_numpy, (left, right)), out=torch.from_numpy(out)),
     "oneDNN": _in_pieces,
+    "Sage's kernel": _sage_in_pieces,
 }
 
 
