@@ -133,8 +133,8 @@ def test_linking_takes_the_longest_match():
     names = ["ice", "ice_cream", "ice cream van driver", "/c/en/Dog/n", "run", "the", "van", "bake", "t-shirt"]
     linker = Linker(names)
     words = ["The", "Ice", "cream", "van", ",", "dogs", "running", "baked", "T", "-", "shirt", "ice"]
-    assert list(linker.link(words)) == [1, 6, 3, 4, 7, 8, 0]
-    assert list(Linker(names, ["dogs"]).link(["the", "dogs"])) == [5]
+    assert linker.link(words) == [-1, 1, 1, 6, -1, 3, 4, 7, 8, 8, 8, 0]
+    assert Linker(names, ["dogs"]).link(["the", "dogs"]) == [5, -1]
 
 
 @pytest.mark.parametrize("seed", [1, 2])
@@ -157,6 +157,7 @@ def test_pagerank_and_subgraphs_agree_with_networkx(seed):
     kept = {*seeds, *(node for node, score in expected.items() if score > 0.1)}
     assert found.pairs.tolist() == [0, 0, len(kept)] and set(found.concepts) == kept and 5 < len(kept) < len(nodes)
     assert found.sides.tolist() == [1, 1, 3, 2, 2] + [0] * (len(kept) - 5)
+    assert found.mentions.tolist() == [-1, -1, 0, 1, 2, 2, 3, 4]
     targets = np.repeat(found.concepts, np.diff(found.offsets))
     among = {it for it in zip(lists.owners, lists.indices, lists.relations, strict=True) if {*it[:2]} <= kept}
     assert set(zip(targets, found.concepts[found.sources], found.relations, strict=True)) == among

@@ -102,9 +102,9 @@ def _speed(results: Results) -> Iterable[str]:
         yield (
             f"## The gated layer\n\nMilliseconds forward and backward on {SENTENCES} trees of {WORDS} words, in "
             "float32 on one thread: the median of ten. DGL 1.1.3 runs the same weights on its fused `u_mul_e_sum`, "
-            "and gives the same output. The products are the layer's three, on oneDNN. Set glibc's "
-            "`MALLOC_MMAP_THRESHOLD_=1000000000` and `MALLOC_TRIM_THRESHOLD_=2000000000` for the `speed.*` rows, as "
-            "was done here: DGL gains from them."
+            "and gives the same output. The products are the layer's three, on the faster of oneDNN and Sage's kernel. "
+            "Set glibc's `MALLOC_MMAP_THRESHOLD_=1000000000` and `MALLOC_TRIM_THRESHOLD_=2000000000` for the `speed.*` "
+            "rows, as was done here: DGL gains from them."
         )
         rows = [
             [width, *(f"{ms:.1f}" for ms in it.values()), *(f"{x:.2f}×" for x in _ratios(it))]

@@ -14,11 +14,13 @@ import torch
 
 import sage
 from sage.core.blocks import to_device
+from sage.core.buffers import scratch
 from sage.core.files import Folder
 from sage.core.jobfile import load_job
 from sage.core.texts import Arcs
 from sage.core.threads import using_threads
 from sage.kernels.pagerank import one_hop_pagerank
+from sage.kernels.products import multiply
 from sage.nn.compute import matmul
 from sage.nn.text.frozen import FrozenEncoder
 from sage.nn.text.syntactic import GatedLayer
@@ -40,7 +42,7 @@ def _networkx_difference(extractor: Extractor, pair: list[list[str]]) -> float:
     import networkx
 
     lists, graph = extractor.knowledge.lists, networkx.MultiGraph()
-    seeds = sorted({concept for words in pair for concept in extractor.linker.link(words)})
+    seeds = sorted({concept for words in pair for concept in extractor.linker.link(words)} - {-1})
     graph.add_nodes_from(seeds)
     for seed in seeds:
         own = lists.rows(seed, seed + 1)
@@ -122,10 +124,13 @@ def _layer_times(width: int) -> dict[str, float]:
     h, gradient = torch.randn(SENTENCES * WORDS, width, requires_grad=True), torch.randn(SENTENCES * WORDS, width)
     peer, weight, wide = _in_dgl(layer, arcs), layer.messages.linear.weight, torch.randn(len(h), 3 * width)
     torch.testing.assert_close(layer(h, arcs), peer(h), atol=1e-3, rtol=1e-3)
+    products = [(h.detach(), weight.detach().T.contiguous()), (wide, weight.detach()), (h.detach().T, wide)]
+    arrays = [(left.numpy(), right.numpy()) for left, right in products]
     ways = {
         "sage": lambda: layer(h, arcs).backward(gradient),
         "dgl": lambda: peer(h).backward(gradient),
-        "products": lambda: (matmul(h, weight.T), matmul(wide, weight), matmul(h.T, wide)),
+        "oneDNN": lambda: [matmul(*pair) for pair in products],
+        "products": lambda: [multiply(left, right, scratch((len(left), right.shape[1]))) for left, right in arrays],
     }
     times: dict[str, list[float]] = {name: [] for name in ways}
     for _ in range(12):  # in turns, so that all meet the same noise
@@ -133,7 +138,9 @@ def _layer_times(width: int) -> dict[str, float]:
             started = time.perf_counter()
             way()
             times[name].append(1e3 * (time.perf_counter() - started))
-    return {name: statistics.median(values[2:]) for name, values in times.items()}
+    found = {name: statistics.median(values[2:]) for name, values in times.items()}
+    found["products"] = min(found["products"], found.pop("oneDNN"))
+    return found
 
 
 def gated_layer() -> dict[str, Any]:

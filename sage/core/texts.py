@@ -72,6 +72,7 @@ class Subgraphs:
 
     Then come the premises' supernodes, and then the hypotheses'. `sides` is 1 for a concept of the premise, 2 for one
     of the hypothesis, 3 for both and 0 for neither. `pairs` has the offsets of each pair's concepts.
+    `mentions` lists each word's concept, if it has one, as (offsets, nodes).
     """
 
     vectors: Array
@@ -80,6 +81,7 @@ class Subgraphs:
     offsets: Array
     sources: Array
     relations: Array
+    mentions: list[Array]
 
 
 @dataclass(frozen=True)

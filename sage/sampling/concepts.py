@@ -1,9 +1,10 @@
 """From a premise and a hypothesis to their subgraph of a knowledge graph (Kapanipathi et al. 2020)."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 
@@ -33,30 +34,34 @@ class Linker:
             self._beginnings.update(" ".join(words[:count]) for count in range(1, len(words)))
         self._word = lru_cache(1 << 16)(self._find_word)
 
-    def _find_word(self, word: str) -> int | None:
+    def _find_word(self, word: str) -> int:
         """A word that is not a concept is tried without an English ending."""
         if word in self._stop_words or not word[0].isalnum():
-            return None
+            return -1
         stems = [word[: -len(end)] + rest for end, rest in _ENDINGS if word.endswith(end) and len(word) > len(end) + 2]
         stems += [stem[:-1] for stem in stems if stem[-1] == stem[-2]]  # running
-        return next((self._concepts[it] for it in (word, *stems) if it in self._concepts), None)
+        return next((self._concepts[it] for it in (word, *stems) if it in self._concepts), -1)
 
-    def link(self, words: Sequence[str]) -> Iterator[int]:
-        lowered, start = [word.lower() for word in words], 0
-        while start < len(lowered):
+    def link(self, words: Sequence[str]) -> list[int]:
+        """The concept that each word names or helps to name, or -1."""
+        lowered, concepts = [word.lower() for word in words], list[int]()
+        while (start := len(concepts)) < len(lowered):
             phrase, stop = lowered[start], start + 1
-            found, start = self._word(phrase), stop
+            found = [self._word(phrase)]
             while stop < len(lowered) and phrase in self._beginnings:
                 phrase, stop = f"{phrase} {lowered[stop]}", stop + 1
                 if phrase in self._concepts and not self._stop_words.issuperset(phrase.split()):
-                    found, start = self._concepts[phrase], stop
-            if found is not None:
-                yield found
+                    found = [self._concepts[phrase]] * (stop - start)
+            concepts += found
+        return concepts
 
 
 @dataclass(frozen=True)
 class Selected:
-    """Pair p has concepts[pairs[p]:pairs[p + 1]], and the n-th of all hears from sources[offsets[n]:offsets[n + 1]]."""
+    """Pair p has concepts[pairs[p]:pairs[p + 1]], and the n-th of all hears from sources[offsets[n]:offsets[n + 1]].
+
+    `mentions` has each word's place in `concepts`, or -1.
+    """
 
     pairs: np.ndarray
     concepts: np.ndarray
@@ -65,6 +70,7 @@ class Selected:
     offsets: np.ndarray
     sources: np.ndarray
     relations: np.ndarray
+    mentions: np.ndarray
 
 
 class Extractor:
@@ -73,22 +79,24 @@ class Extractor:
 
     def select(self, pairs: Sequence[Sequence[Sequence[str]]], threshold: float) -> Selected:
         """The linked concepts, their neighbours that score above the threshold, and the edges among those."""
-        seeds, sides, counts = list[int](), list[int](), list[int]()
-        for premise, hypothesis in pairs:
-            linked = dict.fromkeys(self.linker.link(premise), PREMISE)
-            for concept in self.linker.link(hypothesis):
-                linked[concept] = linked.get(concept, 0) | HYPOTHESIS
+        seeds, sides, counts, named = list[int](), list[int](), list[int](), list[int]()
+        for pair in pairs:
+            linked, words = dict[int, int](), [self.linker.link(words) for words in pair]
+            for side, concepts in zip((PREMISE, HYPOTHESIS), words, strict=True):
+                linked |= {concept: linked.get(concept, 0) | side for concept in concepts if concept >= 0}
+            numbers = {concept: number for number, concept in enumerate(linked, len(seeds))}
+            named += [numbers.get(concept, -1) for concept in chain(*words)]
             seeds += linked
             sides += linked.values()
             counts.append(len(linked))
         lists, starts = self.knowledge.lists, offsets_of(np.array(counts, np.int64))
         slots = np.zeros(len(lists), np.int32)  # the system provides only the pages that are touched
-        bounds, concepts, scores, offsets, sources, edges = select_subgraphs(
+        bounds, kept, scores, offsets, sources, edges = select_subgraphs(
             lists.indptr, lists.indices, lists.weights, starts, np.array(seeds, np.int64), DAMPING, threshold, slots
         )
-        marks = np.zeros(len(concepts), np.int64)
-        marks[np.arange(len(seeds)) + (bounds - starts)[owners_of(starts)]] = sides
-        return Selected(bounds, concepts, marks, scores, offsets, sources, lists.columns()["relations"][edges])
+        marks, places = np.zeros(len(kept), np.int64), np.arange(len(seeds)) + (bounds - starts)[owners_of(starts)]
+        marks[places], relations = sides, lists.columns()["relations"][edges]
+        return Selected(bounds, kept, marks, scores, offsets, sources, relations, np.append(places, -1)[named])
 
     def joined(self, selected: Selected) -> Subgraphs:
         """With each pair's two supernodes, which are linked both ways to their sentence's concepts."""
@@ -103,4 +111,6 @@ class Extractor:
         offsets = offsets_of(np.bincount(targets, minlength=count + 2 * pairs))
         sources, relations = sources[order].astype(np.int32), relations[order].astype(np.int32)
         vectors = self.knowledge.vectors[selected.concepts].astype(np.float32)
-        return Subgraphs(vectors, selected.sides, selected.pairs, offsets, sources, relations)
+        named = selected.mentions >= 0
+        mentions = [offsets_of(named), selected.mentions[named]]
+        return Subgraphs(vectors, selected.sides, selected.pairs, offsets, sources, relations, mentions)

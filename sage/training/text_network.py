@@ -27,6 +27,7 @@ class TextNetwork(Network):
 
     inputs: Any
     encoder: Any
+    head: Any
 
     def __init__(self, graph: StoredGraph, outputs: int, build: Callable[[], tuple[nn.Module, nn.Module]]) -> None:
         nn.Module.__init__(self)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sage.core.blocks import Block
-from sage.core.texts import Pairs, Subgraphs
+from sage.core.texts import Subgraphs
 from sage.nn.ops import gather_sum, take
 from sage.nn.rgcn import RelationalLayer
 from sage.nn.text.sequences import Dense, Dropout
@@ -13,20 +13,27 @@ from sage.nn.text.sequences import Dense, Dropout
 class SubgraphEncoder(nn.Module):
     """R-GCN layers, whose own term is the self-loop, and a weighted readout.
 
-        h[c] = W (concept c's vector) + a vector for the sentences that name c; a supernode has a learned one
-        out = [ReLU(sum of sigmoid(w . h[c]) V h[c] over the concepts) | h[premise's] | h[hypothesis's]]
+        h[c]  = W (concept c's vector) + a vector for the sentences that name c; a supernode has a learned one
+        pairs = [ReLU(sum of sigmoid(w . h[c]) V h[c] over the concepts) | h[premise's] | h[hypothesis's]]
+        words = U h[the concept that the word names, or else zero] + u
+
+    `words` is added to the text model's inputs. The paper joins the two only at the end, where one changed word is
+    lost among the concepts that the sentences share.
 
     Shapes:
-        out: (pairs, 3 width)
+        pairs: (pairs, 3 width)
+        words: (words, word_width)
     """
 
-    def __init__(self, vector_width: int, width: int, layers: list[RelationalLayer], dropout: float) -> None:
+    def __init__(
+        self, vector_width: int, width: int, word_width: int, layers: list[RelationalLayer], dropout: float
+    ) -> None:
         super().__init__()
         self.concepts, self.kinds = Dense(vector_width, width), nn.Parameter(torch.randn(6, width))
         self.layers, self.dropout, self.outputs = nn.ModuleList(layers), Dropout(dropout), 3 * width
-        self.gates, self.values = Dense(width, 1), Dense(width, width)
+        self.words, self.gates, self.values = Dense(width, word_width), Dense(width, 1), Dense(width, width)
 
-    def forward(self, graphs: Subgraphs) -> Tensor:
+    def forward(self, graphs: Subgraphs) -> tuple[Tensor, Tensor]:
         count, pairs = len(graphs.sides), len(graphs.pairs) - 1
         concepts = self.concepts(self.dropout(graphs.vectors)) + take(self.kinds, graphs.sides)
         h = torch.cat([concepts, self.kinds[4:].repeat_interleave(pairs, 0)])
@@ -35,11 +42,11 @@ class SubgraphEncoder(nn.Module):
         for layer in self.layers:
             h = layer(h, block).relu()
         read = gather_sum(self.values(h), graphs.pairs, nodes[:count], self.gates(h)[:count, 0].sigmoid())
-        return torch.cat([read.relu(), *h[count:].split(pairs)], 1)
+        return torch.cat([read.relu(), *h[count:].split(pairs)], 1), self.words(gather_sum(h, *graphs.mentions))
 
 
 class PairScores(nn.Module):
-    """The classes' scores from the text model's vector and, if there is one, the subgraph's."""
+    """The classes' scores from the text model's vector and, if there is a `graph`, the subgraph's."""
 
     def __init__(
         self, text_width: int, graph: SubgraphEncoder | None, hidden: int, classes: int, dropout: float
@@ -48,8 +55,8 @@ class PairScores(nn.Module):
         self.text, self.scores, self.dropout = Dense(text_width, hidden), Dense(hidden, classes), Dropout(dropout)
         self.graph, self.joined = graph, graph and Dense(graph.outputs, hidden)
 
-    def forward(self, text: Tensor, batch: Pairs) -> Tensor:
+    def forward(self, text: Tensor, subgraphs: Tensor | None) -> Tensor:
         h = self.text(self.dropout(text))
-        if self.graph and self.joined:
-            h = h + self.joined(self.graph(batch.subgraphs))
+        if self.joined:
+            h = h + self.joined(subgraphs)
         return torch.as_tensor(self.scores(self.dropout(h.relu())))

@@ -55,7 +55,7 @@ class Entail(TextTask):
         if about := corpus.segment.manifest.get("knowledge"):
             form = SUPERNODE_CODES + 2 * len(about["relations"]), sizes.weights, sizes.bases, sizes.edge_dropout or 0.0
             layers = [RelationalLayer(sizes.dim, sizes.dim, *form) for _ in range(options.layers)]
-            graph = SubgraphEncoder(about["width"], sizes.dim, layers, sizes.dropout)
+            graph = SubgraphEncoder(about["width"], sizes.dim, sizes.hidden, layers, sizes.dropout)
         return matcher, PairScores(matcher.outputs, graph, sizes.hidden, outputs, sizes.dropout)
 
     @cached_property
@@ -77,8 +77,12 @@ class Entail(TextTask):
         return Pairs(words, padding(starts, cuts), padding(starts + cuts, lengths - cuts), subgraphs)
 
     def scores(self, inputs: Pairs, targets: Tensor | None = None) -> Tensor:
-        x, sides = self.network.inputs(inputs.words), (inputs.premises, inputs.hypotheses)
-        scores: Tensor = self.network.head(self.network.encoder(*(padded(x, it) for it in sides), *sides), inputs)
+        network, sides = self.network, (inputs.premises, inputs.hypotheses)
+        x, subgraphs = network.inputs(inputs.words), None
+        if inputs.subgraphs:
+            subgraphs, words = network.head.graph(inputs.subgraphs)
+            x = x + words
+        scores: Tensor = network.head(network.encoder(*(padded(x, it) for it in sides), *sides), subgraphs)
         return scores
 
     def decode(self, examples: Examples, rows: np.ndarray, inputs: Pairs) -> list[Guess]:
