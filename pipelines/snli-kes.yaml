@@ -9,5 +9,5 @@ text:
   encoder_layers: 5
   features: []
 split: {valid: ../data/snli/valid.parquet, test: ../data/snli/test.parquet}
-model: bert
+model: {name: bert, dim: 128, dropout: 0.1}
 train: {epochs: 3}

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from statistics import fmean
 from typing import Any
 
-from bench.text.rows import TEXT_MODELS, Result
+from bench.text.rows import SEEDS, TEXT_MODELS, Result, seeded
 from bench.text.speed import SENTENCES, WORDS
 
 Results = dict[str, Result]
@@ -67,6 +68,24 @@ def _on_snli(found: Result) -> list[str]:
     return [*_accuracy(found), *(f"{100 * it:.1f}" for it in (sum(recalls[:2]) / 2, *recalls))]
 
 
+def _by_seed(results: Results) -> Iterable[str]:
+    yield (
+        "Mean recall of `bert` by seed. The design and settings were chosen on SNLI's validation pairs and on the "
+        "swaps: pairs made from its validation premises by changing one word, from model-labelled word lists "
+        "(`bench/text/swaps.py`)."
+    )
+    rows = []
+    for pairs, title in (("breaking", "Breaking NLI"), ("swaps", "Swaps (synthetic, validation)")):
+        means = {}
+        for graph in ("alone", "kes", "shuffled"):
+            if all(runs := [results.get(seeded(graph, seed), {}).get(pairs) for seed in SEEDS]):
+                recalls = [50 * (it["recall"]["entailment"] + it["recall"]["contradiction"]) for it in runs]
+                means[graph] = fmean(recalls)
+                gain = f"{means[graph] - means['alone']:+.1f}" if graph != "alone" and "alone" in means else ""
+                rows.append([title, _GRAPHS[graph], *(f"{it:.1f}" for it in (*recalls, means[graph])), gain])
+    yield _table(["Pairs", "Graph", *(f"Seed {seed}" for seed in SEEDS), "Mean", "Gain"], rows)
+
+
 def _entailment(results: Results) -> Iterable[str]:
     yield (
         "## Entailment\n\nTrained on an extract of 28,792 SNLI pairs, and scored from `sage predict`. The knowledge "
@@ -79,6 +98,7 @@ def _entailment(results: Results) -> Iterable[str]:
     rows = [[f"`{model}`", _GRAPHS[it], *_cells(results, f"snli.{model}.{it}", _on_snli)] for model, it in graphs]
     recalls, costs = ["Mean recall", "Entailment", "Contradiction", "Neutral"], ["Steps", "CPU / wall seconds"]
     yield _table(["Text model", "Graph", "SNLI accuracy", *recalls, *costs], rows)
+    yield from _by_seed(results)
     yield "SciTail, trained on an extract of 548 pairs:"
     rows = [["`bert`", _GRAPHS[it], *_cells(results, f"scitail.bert.{it}", _accuracy)] for it in ("alone", "kes")]
     yield _table(["Text model", "Graph", "Accuracy", *costs], rows)

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bench.text import speed
+from bench.text.swaps import swapped_pairs
 from sage.core.jobfile import load_job
 
 ROOT = Path(__file__).parents[2]
 WORK, DATA = ROOT / "bench/.work/text", ROOT / "data"
 Result = dict[str, Any]
 TEXT_MODELS = ("bert", "match-lstm", "decomposable-attention", "hbmp")
+SEEDS = (0, 1, 2)
 # The three older models read DistilBERT's input embeddings, where their papers have GloVe.
 _STATIC = {"text.encoder_layers": 0, "train.epochs": 2}
+
+
+def seeded(graph: str, seed: int) -> str:
+    """The name of a headline run."""
+    return f"snli.bert.{graph}" + f".seed{seed}" * bool(seed)
 
 
 def _python(*words: object) -> None:
@@ -73,15 +81,21 @@ def _scored(output: Path, pairs: Path) -> Result:
     return {"pairs": len(actual), "accuracy": float((guessed == actual).mean()), "recall": recalls}
 
 
-def entail(name: str, data: str, model: str, graph: str) -> Result:
-    changes: dict[str, Any] = {"model.name": model, **({} if model == "bert" else _STATIC)}
+def entail(name: str, data: str, model: str, graph: str, seed: int = 0) -> Result:
+    changes: dict[str, Any] = {"model.name": model, "seed": seed, **({} if model == "bert" else _STATIC)}
     changes["text.knowledge"] = None if graph == "alone" else str(concepts(graph == "shuffled"))
     changes |= {"text.path": f"{DATA}/{data}/train.parquet", "split.valid": f"{DATA}/{data}/valid.parquet"}
     changes |= {"split.test": f"{DATA}/{data}/test.parquet"}
     if data == "scitail":  # 548 pairs
         changes |= {"train.epochs": 6, "train.batch_size": 16}
     result = run(name, "snli-kes", changes) | {"test": _scored(WORK / name, DATA / data / "test.parquet")}
-    return result | ({"breaking": _scored(WORK / name, DATA / "breaking-nli/test.parquet")} if data == "snli" else {})
+    if data == "snli":
+        pq.write_table(swapped_pairs(DATA / "snli/valid.parquet"), swaps := WORK / name / "swaps.parquet")
+        result |= {
+            "swaps": _scored(WORK / name, swaps),
+            "breaking": _scored(WORK / name, DATA / "breaking-nli/test.parquet"),
+        }
+    return result
 
 
 def _rows() -> dict[str, Callable[[str], Result]]:
@@ -92,6 +106,8 @@ def _rows() -> dict[str, Callable[[str], Result]]:
     for data, model in (*(("snli", model) for model in TEXT_MODELS), ("scitail", "bert")):
         for graph in ("alone", "kes", "shuffled")[: 3 if (data, model) == ("snli", "bert") else 2]:
             rows[f"{data}.{model}.{graph}"] = partial(entail, data=data, model=model, graph=graph)
+    for seed, graph in product(SEEDS[1:], ("alone", "kes", "shuffled")):
+        rows[seeded(graph, seed)] = partial(entail, data="snli", model="bert", graph=graph, seed=seed)
     pairs = DATA / "snli/valid.parquet"
     rows["speed.subgraphs"] = lambda name: speed.subgraphs(ROOT / "pipelines/snli-kes.yaml", concepts(), WORK / name)
     rows["speed.encoding"] = lambda _: speed.encoding(ROOT / "pipelines/snli-kes.yaml", pairs)
