@@ -16,6 +16,7 @@ from sage.nn.compute import mode, precision
 from sage.nn.encoder import Shape
 from sage.nn.graphsage import AGGREGATORS
 from sage.nn.history import HistoryEncoder
+from sage.nn.ops import neighbour_mean
 from sage.nn.pinsage import PinSageLayer
 from sage.nn.tables import RowTable
 from sage.query.published import Published
@@ -161,3 +162,10 @@ def test_adam_takes_torchs_steps_and_skips_idle_parameters():
             sum(it.sin().sum() for it in values[: 1 + step % 2]).backward()
         optimiser.step(0.1), peer.step(), peer.zero_grad()
     torch.testing.assert_close(ours, theirs)
+
+
+def test_states_in_float64_are_taken_as_float32():
+    block = messy_block()
+    h, layer = states_for(block, 60), LAYERS["mean"](8, 5)
+    for apply in (layer, neighbour_mean):
+        assert_same_with_gradients(apply(h.double(), block), apply(h, block), [h])

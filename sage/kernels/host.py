@@ -50,7 +50,7 @@ class Gather:
 
 
 def gather(table: np.ndarray, lists: Gather) -> np.ndarray:
-    out = scratch((len(lists), table.shape[1]))
+    table, out = table.astype(np.float32, copy=False), scratch((len(lists), table.shape[1]))
     rows = piece_rows(len(out), len(out) + len(lists.indices), table.shape[1])
     parallel_ranges(lambda start, stop: lists.into(out[start:stop], table, start), len(out), rows)
     return out

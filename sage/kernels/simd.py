@@ -27,12 +27,13 @@ _VECTOR, _MASK = ir.VectorType(_FLOAT, LANES), ir.VectorType(ir.IntType(1), LANE
 
 
 class _Columns:
-    """Emits code on a run of columns that takes `count` vectors, of which the last may be part full."""
+    """Emits code on a run of columns that takes `count` vectors. Unless it is `full`, the last one is masked."""
 
-    def __init__(self, builder: Any, columns: Any, count: int) -> None:
+    def __init__(self, builder: Any, columns: Any, count: int, full: bool) -> None:
         self.builder, self.count, self._last = builder, count, builder.sub(columns, _INDEX(1))
         left = builder.trunc(builder.sub(columns, _INDEX((count - 1) * LANES)), _WORD)
-        self._mask = builder.icmp_signed("<", ir.VectorType(_WORD, LANES)(list(range(LANES))), self.repeated(left))
+        inside = builder.icmp_signed("<", ir.VectorType(_WORD, LANES)(list(range(LANES))), self.repeated(left))
+        self._mask = _MASK([1] * LANES) if full else inside
 
     def _call(self, name: str, result: Any, *arguments: Any) -> Any:
         shape = ir.FunctionType(result, [it.type for it in arguments])
@@ -73,10 +74,14 @@ class _Columns:
 
 def _by_width(builder: Any, columns: Any, most: int) -> Iterator[_Columns]:
     """The caller's code is emitted once for each number of vectors, and the one that fits runs."""
-    count = builder.sdiv(builder.add(columns, _INDEX(LANES - 1)), _INDEX(LANES))
-    for wanted in range(most // LANES, 0, -1):
-        with builder.if_then(builder.icmp_signed("==", count, _INDEX(wanted))):
-            yield _Columns(builder, columns, wanted)
+    with builder.if_else(builder.icmp_signed("==", columns, _INDEX(most))) as (full, short):
+        with full:  # only AVX-512 masks for nothing
+            yield _Columns(builder, columns, most // LANES, full=True)
+        with short:
+            count = builder.sdiv(builder.add(columns, _INDEX(LANES - 1)), _INDEX(LANES))
+            for wanted in range(most // LANES, 0, -1):
+                with builder.if_then(builder.icmp_signed("==", count, _INDEX(wanted))):
+                    yield _Columns(builder, columns, wanted, full=False)
 
 
 def _at(builder: Any, matrix: Sequence[Any], *steps: Any) -> Any:

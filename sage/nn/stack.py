@@ -111,7 +111,7 @@ class Stack(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, h: Tensor, steps: list[Step], *parameters: Tensor) -> Tensor:
-        table, context.layers = array(h), []
+        table, context.layers = array(h.float()), []
         for step, weight, bias in zip(steps, parameters[::2], parameters[1::2], strict=True):
             inputs, outputs = _forward(table, step, weight, bias, any(context.needs_input_grad))
             context.layers.append((step, len(table), inputs, outputs))
