@@ -6,6 +6,7 @@ from itertools import permutations
 import numpy as np
 import pytest
 
+from sage.core.adjacency import Adjacency
 from sage.core.ragged import Ragged, owners_of
 from sage.core.sections import Walks
 from sage.core.threads import using_threads
@@ -281,3 +282,14 @@ def test_item_pairs_are_what_one_user_took_in_a_row(purchases):
     assert len(examples.queries) > 20
     for user, pair in zip(examples.also_hidden[0], listed(examples), strict=True):
         assert pair[0] != pair[1] and pair in zip(lists[user], lists[user][1:], strict=False)
+
+
+@pytest.mark.parametrize("fanout", [1, 7, 70])
+def test_both_uniform_kernels_draw_the_same(fanout, monkeypatch):
+    degrees = np.random.default_rng(0).integers(0, 200, 150)
+    lists = Adjacency(np.append(0, degrees.cumsum()), np.arange(degrees.sum(), dtype=np.int32))
+    sampler, found = Neighbours(lists, np.arange(150, dtype=np.uint64)), []
+    for few in (0, 100):
+        monkeypatch.setattr("sage.sampling.neighbours._FEW", few)
+        found.append(sampler.hop(np.arange(150, dtype=np.int32), fanout, 3).indices)
+    assert np.array_equal(*found) and len(set(found[0])) == np.minimum(degrees, fanout).sum()

@@ -37,6 +37,7 @@ class Gather:
     def into(self, out: np.ndarray, table: np.ndarray, start: int) -> np.ndarray:
         """Fill `out` with the results of the lists from `start` on."""
         assert table.dtype == out.dtype == np.float32
+        assert out.shape[1] == table.shape[1] * (1 if self.selves is None else 2)
         kernels.gather_sum(table, *self._arrays(slice(start, start + len(out))), out)
         return out
 

@@ -8,7 +8,6 @@ from sage.kernels.jit import first_above, inline, kernel, mix, prefetch, unit
 
 ANY_NEIGHBOUR = -1
 _LANES = 64
-_FEW_SLOTS = 32  # up to here, drawing for a short list costs less than telling it from a long one
 
 
 @inline
@@ -154,7 +153,7 @@ def _floyd(streams: np.ndarray, spare: np.ndarray, picks: np.ndarray, repeated: 
 
 
 @kernel
-def draw(
+def draw_few(
     indices: np.ndarray,
     keys: np.ndarray,
     seed: int,
@@ -165,40 +164,56 @@ def draw(
     edges: np.ndarray,
     neighbours: np.ndarray,
 ) -> None:
-    """Sample uniformly, without replacement, into each row's slots.
+    """Sample uniformly, without replacement, into each row's slots, at a cost of the fanout squared.
 
     Draws depend on the node's stable key and not its row, so dividing a batch changes none.
     """
-    rows, spare, repeated = np.zeros(_LANES, np.int64), np.zeros(_LANES, np.int64), np.zeros(_LANES, np.int64)
-    streams, picks = np.zeros(_LANES, np.uint64), np.empty((0, _LANES), np.int64)
-    row, done, end = 0, offsets[0], offsets[len(nodes)]
-    while row < len(nodes):
-        lanes, ready = 0, offsets[row]
-        while row < len(nodes) and lanes < _LANES:
-            prefetch(keys, nodes[np.uint64(min(row + _LANES, len(nodes) - 1))])
-            at = np.uint64(row)
-            start, degree = spans[at, 0], spans[at, 1] - spans[at, 0]
-            if fanout <= _FEW_SLOTS or degree > fanout:
-                rows[lanes], spare[lanes] = row, degree - fanout
-                streams[lanes] = mix(keys[np.uint64(nodes[at])] ^ np.uint64(seed))
-                lanes += 1
-            else:
-                for slot in range(degree):
-                    edges[np.uint64(offsets[at] + slot)] = start + slot
-            row += 1
-        if lanes and not len(picks):
-            picks = np.empty((fanout, _LANES), np.int64)
-        _floyd(streams, spare, picks[: fanout if lanes else 0], repeated)
+    spare, repeated = np.zeros(_LANES, np.int64), np.zeros(_LANES, np.int64)
+    streams, picks = np.zeros(_LANES, np.uint64), np.empty((fanout, _LANES), np.int64)
+    done, end = offsets[0], offsets[len(nodes)]
+    for first in range(0, len(nodes), _LANES):
+        lanes = min(_LANES, len(nodes) - first)
         for lane in range(lanes):
-            first, start = offsets[np.uint64(rows[lane])], spans[np.uint64(rows[lane]), 0]
-            for slot in range(min(fanout, end - first)):  # the next rows overwrite what a short one spills
-                edges[np.uint64(first + slot)] = edge = start + picks[slot, lane]
+            prefetch(keys, nodes[np.uint64(min(first + lane + _LANES, len(nodes) - 1))])
+            row = np.uint64(first + lane)
+            spare[lane] = spans[row, 1] - spans[row, 0] - fanout
+            streams[lane] = mix(keys[np.uint64(nodes[row])] ^ np.uint64(seed))
+        _floyd(streams, spare, picks, repeated)
+        for lane in range(lanes):
+            at, start = offsets[np.uint64(first + lane)], spans[np.uint64(first + lane), 0]
+            for slot in range(min(fanout, end - at)):  # the next rows overwrite what a short one spills
+                edges[np.uint64(at + slot)] = edge = start + picks[slot, lane]
                 prefetch(indices, edge)
         # Neighbours are read a round later, once their prefetches have landed.
-        ready = ready if row < len(nodes) else end
+        ready = offsets[first] if first + lanes < len(nodes) else end
         for place in range(np.uint64(done), np.uint64(ready)):
             neighbours[place] = indices[np.uint64(edges[place])]
         done = ready
+
+
+@kernel
+def draw_many(
+    indices: np.ndarray,
+    keys: np.ndarray,
+    seed: int,
+    fanout: int,
+    nodes: np.ndarray,
+    spans: np.ndarray,
+    offsets: np.ndarray,
+    edges: np.ndarray,
+    neighbours: np.ndarray,
+) -> None:
+    """The same sample as `draw_few`, a node at a time: for fanouts that most lists are shorter than."""
+    for row in range(len(nodes)):
+        prefetch(indices, spans[min(row + 8, len(nodes) - 1), 0])
+        start, spare, first = spans[row, 0], spans[row, 1] - spans[row, 0] - fanout, offsets[row]
+        stream = mix(keys[nodes[row]] ^ np.uint64(seed)) if spare > 0 else np.uint64(0)
+        for slot in range(offsets[row + 1] - first):
+            edge = start + slot
+            if spare > 0:
+                pick = start + np.int64(unit(stream, slot) * (spare + slot + 1))
+                edge = edge + spare if _holds(edges, first, slot, pick) else pick
+            edges[np.uint64(first + slot)], neighbours[np.uint64(first + slot)] = edge, indices[np.uint64(edge)]
 
 
 @kernel
@@ -214,7 +229,7 @@ def redraw(
     edges: np.ndarray,
     neighbours: np.ndarray,
 ) -> None:
-    """After `draw`, replace the samples that weights or hidden pairs bear on."""
+    """After a uniform draw, replace the samples that weights or hidden pairs bear on."""
     ranks = np.empty(offsets[len(nodes)] - offsets[0])
     for row in range(len(nodes)):
         node, start, stop = np.int64(nodes[row]), spans[row, 0], spans[row, 1]

@@ -10,13 +10,13 @@ from sage.core.blocks import Block
 from sage.core.memory import large
 from sage.core.ragged import kept_offsets
 from sage.core.threads import parallel_ranges
-from sage.kernels.neighbours import draw, locate, redraw, running_weights
+from sage.kernels.neighbours import draw_few, draw_many, locate, redraw, running_weights
 from sage.sampling.hidden import NOTHING_HIDDEN, Hidden
 from sage.sampling.owners import hop_at_owners
 from sage.store.sharded import ShardedAdjacency
 
 NO_VALUES = np.empty(0, np.float64)
-_EDGES_A_PIECE = 1 << 15
+_EDGES_A_PIECE, _FEW = 1 << 15, 48
 
 
 def cumulative_weights(adjacency: Adjacency) -> np.ndarray:
@@ -68,7 +68,7 @@ class Neighbours:
 
         def fill(start: int, stop: int) -> None:
             arrays = (nodes[start:stop], spans[start:stop], offsets[start : stop + 1], edges, neighbours)
-            draw(lists.indices, self.keys, seed, fanout, *arrays)
+            (draw_few if fanout <= _FEW else draw_many)(lists.indices, self.keys, seed, fanout, *arrays)
             if len(cumulative) or len(hidden.table):
                 redraw(lists.indices, self.keys, seed, cumulative, hidden.table, *arrays)
 
