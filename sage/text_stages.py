@@ -106,6 +106,7 @@ def ingest_examples(job: Job, output: Folder, reporter: Reporter, run: RunJob) -
         else:
             with reporter.stage("ingest") as stage:
                 table, about = reader.labelled(options.path), dict[str, Any]()
+                reader.check_graphs(table)
                 if source:
                     about["knowledge"] = write_knowledge(segment, source.graph, _concept_vectors(source))
                 write_corpus(job, segment, table, encoder, {**about, "notes": reader.notes})

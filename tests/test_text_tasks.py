@@ -12,7 +12,10 @@ import torch
 import sage
 from sage.core.errors import DataError, JobError, QueryError, SageError
 from sage.core.jobfile import load_job
-from sage.tables.text.examples import Reader
+from sage.nn.text.kes import SubgraphEncoder
+from sage.tables.text.examples import Reader, split_words
+from sage.tables.text.labels import Tags, target_tokens
+from sage.tables.text.sentences import read_sentences
 from tests.runs import job_file
 from tests.texts import conllu, entail_job, facts, knowledge_job, pairs, sentence_job
 
@@ -78,6 +81,9 @@ def test_several_graphs_and_nodes_that_are_not_tokens(tmp_path):
         ("label-roles", GOOD.replace("_\n", "_\tsing.01\n"), "line 4: found 0 role columns for 2 predicates"),
         ("extract-relations", f"# relations = 1 2-3 x\n{GOOD}", "line 4: '1 2-3 x' does not mark two spans"),
         ("extract-relations", f"# relations = 1 2\n{GOOD}", "line 4: two spans have no label"),
+        ("extract-relations", f"# relations = 1 2 a, 2 1 b\n{GOOD}", "line 4: .* marks more than two spans"),
+        ("extract-relations", f"# relations = 1 2 a\n# relations = 2 1 b\n{GOOD}", "line 5: .* 'relations' twice"),
+        ("tag", conllu(("a", "9" * 5000, "x")), "line 4: "),
         ("label-roles", GOOD, "has nothing for the task"),
         ("translate", GOOD, "line 1: the sentence has no translation"),
     ],
@@ -95,6 +101,7 @@ def test_a_bad_sentence_is_named_by_file_and_line(task, text, message, tmp_path)
         ({"task": "embed"}, "the task embed reads edges"),
         ({"model.name": "bilsmt"}, "Did you mean 'bilstm'"),
         ({"text.graphs": ["roles"]}, "remove `roles`"),
+        ({"text.graphs": ["dependency"]}, "no sentence has an arc of 'dependency'"),
         ({"text.features": []}, "no input"),
         ({"graph.placement": "sharded"}, "takes no nodes"),
         ({"text.path": "absent.conllu"}, "absent.conllu: no file is there"),
@@ -106,6 +113,44 @@ def test_a_bad_job_says_what_to_change(changes, message, tmp_path):
         sage.run(sentence_job("label-roles", tmp_path, 5), overrides=changes, quiet=True)
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("#love O\nRome B-LOC\n", ["#love", "Rome"]),
+        ("# sent_id = 1\n# O\nRome B-LOC\n", ["#", "Rome"]),
+        ("1 CD B-NP O\nRome NNP I-NP B-LOC\n", ["1", "Rome"]),
+        ("1\tO\t\nRome\tB-LOC\t\t\n", ["1", "Rome"]),
+        ("\ufeff# a note\r1\tin\tO\t-\r2\tRome\tB-LOC\t-\r", ["in", "Rome"]),
+        ("# skipped\nAnn O\n\nin O\r\nRome B-LOC", ["in", "Rome"]),
+    ],
+)
+def test_iob2_as_people_save_it(text, words, tmp_path):
+    (path := tmp_path / "tags.iob2").write_bytes(text.encode())
+    (row,) = read("tag", path, graphs=[], skip="skipped")
+    assert (row["words"], row["labels"]) == (words, ["O", "B-LOC"])
+
+
+def test_numbered_iob2_keeps_its_words_and_its_order(tmp_path):
+    (path := tmp_path / "tags.iob2").write_text("1\tAnn\n2\tsings\n")
+    (sentence,) = read_sentences(str(path))
+    Tags(None).write(sentence, ["B-PER", "O"])
+    assert sentence.lines == ["1\tAnn\tB-PER", "2\tsings\tO"]
+    path.write_text("1 a O\n2 b O\n4 c O\n")
+    with pytest.raises(DataError, match="line 3: the id is '4', where 3 comes next"):
+        read("tag", path, graphs=[])
+
+
+def test_marks_stay_in_their_words():
+    assert split_words("हिन्दी, nai\u0308ve") == ["हिन्दी", ",", "naïve"]
+    assert target_tokens("हिन्दी!") == ["▁हिन्दी", "!"]
+
+
+def test_weights_without_word_states_load_and_add_nothing():
+    encoder = SubgraphEncoder(4, 4, 6, [], 0.0)
+    encoder.load_state_dict({name: it for name, it in encoder.state_dict().items() if not name.startswith("words.")})
+    assert not encoder.words(torch.ones(1, 4)).any()
+
+
 def test_iob2_is_joined_to_its_syntax_and_written_back(tmp_path):
     job, parses, tagged = sentence_job("tag", tmp_path), "", ""
     for number, block in enumerate((tmp_path / "train.conllu").read_text().strip().split("\n\n")):
@@ -113,17 +158,20 @@ def test_iob2_is_joined_to_its_syntax_and_written_back(tmp_path):
         parses += f"# sent_id = {number}\n{re.sub('NE=.*', '_', block)}\n\n"
         tagged += "\n".join([f"# sent_id = {number}", *(f"{it[0]}\t{it[1]}\t{it[9][3:]}\t-" for it in rows), "\n"])
     (tmp_path / "parses.conllu").write_text(parses)
-    (tmp_path / "train.iob2").write_text(f"{tagged}# sent_id = new\nAnn B-PER\n")
+    (tmp_path / "train.iob2").write_text(f"{tagged}# sent_id = new\n1 Ann B-PER\n")
     job["text"] |= {"path": tmp_path / "train.iob2", "syntax": tmp_path / "parses.conllu"}
     job["split"] = {"valid": 0.1, "test": 0.1}
-    with pytest.raises(DataError, match=r"train\.iob2, line \d+: .* no sentence of 1 words with the sent_id 'new'"):
+    with pytest.raises(DataError, match=r"train\.iob2, line \d+: .* no sentence of these words with the sent_id 'new'"):
         sage.run(job, quiet=True)
     model = sage.run(job, overrides={"text.unparsed": "keep"}, quiet=True)
     assert model.report["evaluation"]["model"] == "before refit" and headline(model) > 0.7
 
     block = "# sent_id = x\n1\tw1\t{}\t-\n2\tw2\t{}\t-\n\n"
     (tmp_path / "new.iob2").write_text(block.format("O", "O"))
-    (tmp_path / "new.conllu").write_text(f"# sent_id = x\n{GOOD}")
+    (tmp_path / "new.conllu").write_text(other := f"# sent_id = x\n{GOOD}")
+    with pytest.raises(DataError, match="no sentence of these words"):
+        read("tag", tmp_path / "new.iob2", syntax=str(tmp_path / "new.conllu"))
+    (tmp_path / "new.conllu").write_text(f"{other.replace('Ann', 'w1').replace('sings', 'w2')}\n{other}")
     found = model.predict(tmp_path / "new.iob2", edges=tmp_path / "new.conllu", to=tmp_path / "found.iob2")
     assert (tmp_path / "found.iob2").read_text() == block.format("B-PER", "O")
     assert found.drop_columns("score").to_pylist() == [dict(sentence=0, first=1, last=1, text="w1", label="PER")]  # noqa: C408
@@ -141,7 +189,7 @@ def test_a_text_model_rolls_back_and_refuses_other_queries(tmp_path):
     assert model.predict(job["split"]["test"]) == before
     others = {"similar": [1], "export": tmp_path, "recommend": [1], "erase": {"word": [1]}, "update": facts(1)}
     for name, argument in (others | {"embed": facts(1), "predict": None}).items():
-        with pytest.raises(SageError, match=r"predict|no space|Name a CoNLL-U"):
+        with pytest.raises(SageError, match=r"predict|Name a CoNLL-U"):
             getattr(model, name)(argument)
 
 
@@ -169,7 +217,7 @@ def test_entailment_shows_its_subgraph(entailment, tmp_path):
 
 
 def test_bad_pairs_are_named_by_file_and_row(entailment, tmp_path):
-    (path := tmp_path / "pairs.csv").write_text("premise,hypothesis,label\na,b,neutral\nc,d,-\n")
+    (path := tmp_path / "pairs.csv").write_text("premise,hypothesis,label\na,b,neutral\nc,,-\n")
     job = entail_job(tmp_path, None, steps=1) | {"split": {"test": path}}
     with pytest.raises(DataError, match=r"pairs\.csv: column 'label', row 1 .*'-' is not one of contradiction"):
         sage.run(job, quiet=True)

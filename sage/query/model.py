@@ -130,6 +130,8 @@ class Model:
                 name for name in self.published.graph.node_types if space in SPACES and f"{space}/{name}" in states
             ]
         ):
+            if not states:
+                raise QueryError(f"A model of the task {self.job.task} has no vectors. Use `sage predict`.")
             spaces = [name for name in SPACES if any(state.startswith(f"{name}/") for state in states)]
             raise QueryError(f"This model has no space {space!r}. {suggest(space, spaces)}")
         return types

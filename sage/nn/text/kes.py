@@ -10,6 +10,12 @@ from sage.nn.rgcn import RelationalLayer
 from sage.nn.text.sequences import Dense, Dropout
 
 
+def _without_words(encoder: "SubgraphEncoder", weights: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """Stored weights that lack `words` add nothing to the text model's inputs."""
+    for name, values in encoder.words.state_dict(prefix=f"{prefix}words.").items():
+        weights.setdefault(name, torch.zeros_like(values))
+
+
 class SubgraphEncoder(nn.Module):
     """R-GCN layers, whose own term is the self-loop, and a weighted readout.
 
@@ -32,6 +38,7 @@ class SubgraphEncoder(nn.Module):
         self.concepts, self.kinds = Dense(vector_width, width), nn.Parameter(torch.randn(6, width))
         self.layers, self.dropout, self.outputs = nn.ModuleList(layers), Dropout(dropout), 3 * width
         self.words, self.gates, self.values = Dense(width, word_width), Dense(width, 1), Dense(width, width)
+        self.register_load_state_dict_pre_hook(_without_words)
 
     def forward(self, graphs: Subgraphs) -> tuple[Tensor, Tensor]:
         count, pairs = len(graphs.sides), len(graphs.pairs) - 1

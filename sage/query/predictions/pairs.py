@@ -46,7 +46,8 @@ def predict(published: Published, given: Any, *, subgraph: bool = False) -> pa.T
         raise QueryError(f"The task entail labels pairs. Give a file or a table with the columns {columns}.") from None
     part, names = task.part_of(Reader(published.job).pairs(source, labelled=False)), task.label_names
     chances = np.array([scores for _, scores in task.guesses(part)], np.float32).reshape(-1, len(names))
-    found = {"label": pa.array(names).take(chances.argmax(1)), **dict(zip(names, chances.T, strict=True))}
+    headings = [f"probability of {it}" if it in ("label", "concepts", "facts") else it for it in names]
+    found = {"label": pa.array(names).take(chances.argmax(1)), **dict(zip(headings, chances.T, strict=True))}
     if subgraph and task.extractor:
         found |= _subgraphs(task.extractor, task.extractor.select(part.examples.pairs, task.options.threshold))
     return pa.table(found)

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +22,7 @@ from sage.tasks.text.base import TextTask
 from sage.tasks.text.translate import spelled
 
 _NUMBER, _TEXT = pa.int64(), pa.string()
+_LIKE_A_TABLE = re.compile(r"(?i)(\.(parquet|csv|tsv|jsonl?|xlsx)(\.gz)?|/)$").search
 _COLUMNS = {
     "label-roles": {"predicate": _NUMBER, "argument": _NUMBER, "text": _TEXT, "label": _TEXT},
     "tag": {"first": _NUMBER, "last": _NUMBER, "text": _TEXT, "label": _TEXT},
@@ -74,7 +76,7 @@ def predict(published: Published, given: Any, *, edges: Any = None) -> pa.Table:
 def write(published: Published, given: Any, to: Any, *, edges: Any = None) -> pa.Table:
     """The input with its labels replaced, unless the name is a table's."""
     (sentences, table), (folder, _, name) = _labelled(published, given, edges), absolute(to).rpartition("/")
-    if name.lower().endswith((".parquet", ".csv", ".json")):
+    if _LIKE_A_TABLE(os.fspath(to)):
         write_tables([table], to)
         return table
     text = sentences_text(sentences).encode()

@@ -1,9 +1,10 @@
 """Every text task's input as one kind of table, with a row for each sentence or pair."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,7 +32,14 @@ SCHEMA = pa.schema(
         "labels": _TEXTS,
     }
 )
-split_words = re.compile(r"\w+|[^\w\s]").findall
+# To `re`, an accent or a vowel sign is not part of a word.
+_MARKS = "".join(it for it in map(chr, range(0x300, 0x20000)) if unicodedata.category(it)[0] == "M")
+WORD = re.compile(rf"\w+(?:(?![\0-\x7f])[{_MARKS}]+\w*)*|\S")
+_AGREEING = 0.9  # of a sentence's words, with its parse's: releases of a treebank differ a little
+
+
+def split_words(text: str) -> list[str]:
+    return WORD.findall(unicodedata.normalize("NFC", text))
 
 
 @lru_cache(1 << 16)
@@ -52,6 +60,13 @@ def _features(names: list[str], words: Iterable[Mapping[str, Any]]) -> list[str 
         (it, _FROM_FORM[it](word["form"]) if it in _FROM_FORM else word.get(it)) for word in words for it in names
     )
     return [None if value in (None, "_") else f"{name}={value}" for name, value in values]
+
+
+def _agreement(sentence: "Sentence", parse: "Sentence") -> float:
+    if len(parse.tokens) != len(sentence.tokens):
+        return 0.0
+    words = zip(sentence.tokens, parse.tokens, strict=True)
+    return sum(own.fields["form"].lower() == it.fields["form"].lower() for own, it in words) / len(parse.tokens)
 
 
 def _as_table(rows: Iterator[dict[str, Any]]) -> pa.Table:
@@ -91,16 +106,29 @@ class Reader:
             raise DataError(f"{place} has nothing for the task {self.job.task}. See its page in the docs for the form.")
         return table
 
+    def check_graphs(self, table: pa.Table) -> None:
+        """Refuse to train on a graph that no sentence has, which is most likely a misspelling."""
+        found = {it.partition(":")[0] for it in table["arcs"].combine_chunks().flatten().unique().to_pylist()}
+        if self.job.task != "entail" and (absent := [it for it in self.options.graphs if it not in found]):
+            raise DataError(
+                f"text.graphs: no sentence has an arc of {absent[0]!r}. "
+                "Name `dependencies`, `enhanced`, `roles` or an attribute in MISC that the files have."
+            )
+
     def questions(self, sentences: list["Sentence"]) -> tuple[list[int], pa.Table]:
         """The sentences that ask the task something, and their rows."""
         rows = {number: row for number, it in enumerate(sentences) if (row := self._row(it, False))}
         return list(rows), _as_table(iter(rows.values()))
 
     @cached_property
-    def _parses(self) -> dict[str | None, "Sentence"]:
+    def _parses(self) -> dict[str, list["Sentence"]]:
         from sage.tables.text.sentences import read_sentences
 
-        return {it.comment("sent_id"): it for it in read_sentences(self._syntax) if not it.columnar}
+        parses: dict[str, list[Sentence]] = {}
+        for parse in read_sentences(self._syntax):
+            if not parse.columnar and (name := parse.comment("sent_id")[1]):
+                parses.setdefault(name, []).append(parse)
+        return parses
 
     def _parse_of(self, sentence: "Sentence") -> "Sentence":
         if not sentence.columnar:
@@ -111,14 +139,14 @@ class Reader:
             if self.options.graphs:
                 raise sentence.error(0, "IOB2 holds no graph. Name CoNLL-U in text.syntax, or set text.graphs to [].")
             return sentence
-        name = sentence.comment("sent_id")
-        parse = self._parses.get(name) if name else None
-        if parse and len(parse.tokens) == len(sentence.tokens):
+        name = sentence.comment("sent_id")[1]
+        parse = max(self._parses.get(name, []), key=partial(_agreement, sentence), default=None)
+        if parse and _agreement(sentence, parse) >= _AGREEING:
             return parse
         if self.options.unparsed == "error":
             raise sentence.error(
                 0,
-                f"{redact(self._syntax)} has no sentence of {len(sentence.tokens)} words with the sent_id {name!r}. "
+                f"{redact(self._syntax)} has no sentence of these words with the sent_id {name!r}. "
                 "Add its parse (in `sage predict`, with --edges FILE), or train with text.unparsed: keep.",
             )
         self.notes["have no parse, and are read without a graph"] += 1
@@ -189,10 +217,11 @@ class Reader:
         def each() -> Iterator[dict[str, Any]]:
             for rows in Source(path).read(sides + [column] * labelled):
                 labels = self._pair_labels(rows, column, classes) if labelled else [None] * len(rows.table)
+                if labelled and options.skip in labels:
+                    kept = np.array([it != options.skip for it in labels])
+                    self.notes[f"have the label {options.skip!r}, and are left out"] += int((~kept).sum())
+                    rows, labels = rows.filter(kept), [it for it in labels if it != options.skip]
                 for first, second, label in zip(*(self._side(rows, it) for it in sides), labels, strict=True):
-                    if labelled and label == options.skip:
-                        self.notes[f"have the label {label!r}, and are left out"] += 1
-                        continue
                     words = [*first, *second]
                     yield {
                         "words": words,

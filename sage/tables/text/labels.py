@@ -4,11 +4,14 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from sage.tables.text.columns import is_tag
+from sage.tables.text.examples import WORD
 from sage.tables.text.graphs import NO_ROLE, predicates, role_columns
 from sage.tables.text.sentences import COLUMNS, Sentence, Word
 
 Question = tuple[int, int, int, int]  # two spans of tokens, each a start and a stop
 _MARKED = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?\s+(\d{1,9})(?:-(\d{1,9}))?(?:\s+(.+))?")
+_ANOTHER_PAIR = re.compile(r"(?:^|[\s,|])\d[\d-]*\s+\d")
 _SPACE = "▁"
 
 
@@ -62,7 +65,7 @@ class Tags(Labels):
         tags = ["O"]
         for word in sentence.tokens:
             tag = self._given(sentence, word)
-            if not re.fullmatch(r"O|[BI]-\S+", tag):
+            if not is_tag(tag):
                 raise sentence.error(word.row, f"{tag!r} is not an IOB2 tag. Use O, B-TYPE or I-TYPE.")
             tags.append(f"B{tag[1:]}" if tag[0] == "I" and tags[-1][1:] != tag[1:] else tag)
         return tags[1:]
@@ -70,7 +73,7 @@ class Tags(Labels):
     def write(self, sentence: Sentence, labels: Sequence[str]) -> None:
         for word, tag in zip(sentence.tokens, labels, strict=True):
             if sentence.columnar:
-                at, separator = word.fields["tag at"], " " if " ".join(word.cells) == sentence.lines[word.row] else "\t"
+                at, separator = word.fields["tag at"], "\t" if "\t" in sentence.lines[word.row] else " "
                 cells = [*word.cells[:at], tag, *word.cells[at + 1 :]]
                 sentence.lines[word.row] = (separator if len(word.cells) > 1 else "\t").join(cells)
             else:
@@ -83,7 +86,7 @@ class Relations(Labels):
     default_key = "relations"
 
     def _marked(self, sentence: Sentence) -> list[tuple[Question, str | None]]:
-        row, text = sentence.comments.get(self.key, (0, ""))
+        row, text = sentence.comment(self.key)
         found = []
         for part in filter(None, map(str.strip, text.split(";"))):
             match = _MARKED.fullmatch(part)
@@ -94,6 +97,8 @@ class Relations(Labels):
                     f"{part!r} does not mark two spans of the words 1 to {len(sentence.tokens)}. "
                     "Write it like `1-2 5 born_in`.",
                 )
+            if _ANOTHER_PAIR.search(match[5] or ""):
+                raise sentence.error(row, f"{part!r} marks more than two spans. Put `;` between pairs.")
             found.append(((ends[0] - 1, ends[1], ends[2] - 1, ends[3]), match[5]))
         return found
 
@@ -103,7 +108,7 @@ class Relations(Labels):
     def read(self, sentence: Sentence) -> list[str]:
         labels = [label or "" for _, label in self._marked(sentence)]
         if "" in labels:
-            raise sentence.error(sentence.comments[self.key][0], "two spans have no label. Add one after them.")
+            raise sentence.error(sentence.comment(self.key)[0], "two spans have no label. Add one after them.")
         return labels
 
     def write(self, sentence: Sentence, labels: Sequence[str]) -> None:
@@ -120,7 +125,7 @@ class Translations(Labels):
     default_key = "translation"
 
     def read(self, sentence: Sentence) -> list[str]:
-        if not (text := sentence.comment(self.key)):
+        if not (text := sentence.comment(self.key)[1]):
             raise sentence.error(0, f"the sentence has no translation. Add the comment `# {self.key} = ...`.")
         return target_tokens(text)
 
@@ -129,7 +134,7 @@ class Translations(Labels):
 
 
 def target_tokens(text: str) -> list[str]:
-    return [_SPACE * bool(space) + token for space, token in re.findall(r"(\s*)(\w+|\S)", f" {text}")]
+    return [_SPACE * bool(space) + token for space, token in re.findall(rf"(\s*)({WORD.pattern})", f" {text}")]
 
 
 def target_text(tokens: Sequence[str]) -> str:
