@@ -55,7 +55,7 @@ def _sweep_share(
     host: Host, graph: StoredGraph, lists: Adjacency, step: Pass, states: States, sink: Sink
 ) -> tuple[list[tuple[str, Any]], Any]:
     lock, opened = threading.Lock(), dict[tuple[str, range], tuple[np.ndarray, Write]]()
-    owned = {name: graph.owned(name, host) for name in step.node_types}
+    owned, closers = {name: graph.owned(name, host) for name in step.node_types}, list[ExitStack]()
 
     def compute(piece: tuple[str, int, int]) -> None:
         node_type, start, stop = piece
@@ -67,7 +67,10 @@ def _sweep_share(
             with lock:
                 if (name, span) not in opened:
                     rows = range(span.start - extent.start, span.stop - extent.start)
-                    opened[name, span] = files.enter_context(sink.rows(name, rows, values.shape[1], span == extent))
+                    closers.append(files.enter_context(ExitStack()))
+                    opened[name, span] = closers[-1].enter_context(
+                        sink.rows(name, rows, values.shape[1], span == extent)
+                    )
             opened[name, span][1](start - span.start, values)
 
     pieces = [
@@ -78,6 +81,7 @@ def _sweep_share(
     ]
     with ExitStack() as files:
         parallel_map(compute, pieces)
+        parallel_map(ExitStack.close, closers)  # closing a file reads it, for its checksum
     made: list[tuple[str, Any]] = []
     for (name, span), (values, _) in opened.items():
         start = span.start - _extent(graph, step, name).start

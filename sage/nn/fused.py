@@ -9,7 +9,7 @@ from torch import Tensor
 from sage.core.blocks import Block
 from sage.kernels.host import Gather
 from sage.nn.compute import array, mode, on_host, product_type
-from sage.nn.ops import neighbour_mean, own_rows, scatter, shares
+from sage.nn.ops import gather_sum, neighbour_mean, own_rows, scatter, shares
 from sage.nn.stack import Stack, Step
 
 
@@ -37,6 +37,15 @@ def linear(h: Tensor, layer: Any, relu: bool = False) -> Tensor:
     with torch.autocast(h.device.type, torch.bfloat16, enabled=mode.bf16):
         result = layer(h)
     return result.relu_() if relu else result
+
+
+def mean_of_messages(h: Tensor, block: Block, layer: Any) -> Tensor:
+    """Each destination's mean of relu(layer(h[u])), by the block's weights if any."""
+    weights = shares(block)
+    if not on_host(h) or (weights is not None and weights.requires_grad):
+        return gather_sum(linear(h, layer, relu=True), block.offsets, block.indices, weights)
+    pool = Gather(array(block.offsets), array(block.indices), weights if weights is None else array(weights))
+    return torch.as_tensor(Stack.apply(h, [Step(True, pool=pool)], layer.weight, layer.bias))
 
 
 def _selves(block: Block) -> Tensor:

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from sage.core.blocks import Block
 from sage.nn.encoder import Encoder, Shape
-from sage.nn.fused import linear
+from sage.nn.fused import linear, mean_of_messages
 from sage.nn.graphsage import glorot
-from sage.nn.ops import neighbour_mean, own_rows, unit
+from sage.nn.ops import own_rows, unit
 
 
 class PinSageLayer(nn.Module):
@@ -25,7 +25,7 @@ class PinSageLayer(nn.Module):
         self.message, self.update = glorot(inputs, outputs), glorot(inputs + outputs, outputs)
 
     def forward(self, h: Tensor, block: Block) -> Tensor:
-        pooled = neighbour_mean(linear(h, self.message, relu=True), block)
+        pooled = mean_of_messages(h, block, self.message)
         return unit(linear(torch.cat([own_rows(h, block).float(), pooled], 1), self.update, relu=True))
 
 

@@ -25,10 +25,11 @@ ReadRows = Callable[[slice], np.ndarray]
 
 @dataclass(frozen=True)
 class Step:
-    """How a layer reads its input: whole, or as [self | neighbours]."""
+    """How a layer reads its input: whole, or as [self | neighbours]. The last may `pool` its output."""
 
     relu: bool
     gather: Gather | None = None
+    pool: Gather | None = None
 
     @property
     def floor(self) -> float:
@@ -99,11 +100,12 @@ def _backward(
     return torch.from_numpy(transposed(first[0])), torch.from_numpy(first[1])
 
 
-def _sources_gradient(for_inputs: np.ndarray, step: Step, sources: int) -> ReadRows:
-    if step.gather is None:
-        return for_inputs.__getitem__
-    halves, reverse = for_inputs.reshape(-1, for_inputs.shape[1] // 2), step.gather.reversed(sources)
-    return lambda rows: reverse.into(scratch((rows.stop - rows.start, halves.shape[1])), halves, rows.start)
+def _sources_gradient(gradient: np.ndarray, gather: Gather | None, sources: int) -> ReadRows:
+    if gather is None:
+        return gradient.__getitem__
+    table = gradient if gather.selves is None else gradient.reshape(-1, gradient.shape[1] // 2)
+    reverse = gather.reversed(sources)
+    return lambda rows: reverse.into(scratch((rows.stop - rows.start, table.shape[1])), table, rows.start)
 
 
 class Stack(torch.autograd.Function):
@@ -116,20 +118,21 @@ class Stack(torch.autograd.Function):
             inputs, outputs = _forward(table, step, weight, bias, any(context.needs_input_grad))
             context.layers.append((step, len(table), inputs, outputs))
             table = outputs
-        result = torch.from_numpy(table)
+        result = torch.from_numpy(table if step.pool is None else host.gather(table, step.pool))
         context.save_for_backward(result, *parameters[::2])  # the result too, so that autograd notices changes to it
         return result
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        incoming: ReadRows = array(gradient).__getitem__
+        last, *_, outputs = context.layers[-1]
+        incoming = _sources_gradient(array(gradient), last.pool, len(outputs))
         for_parameters: list[Tensor] = []
         for weight in reversed(context.saved_tensors[1:]):
             step, sources, inputs, outputs = context.layers.pop()
             for_inputs = scratch(inputs.shape) if context.layers or context.needs_input_grad[0] else None
             for_parameters[:0] = _backward(incoming, inputs, outputs, step, weight, for_inputs)
             if context.layers and for_inputs is not None:
-                incoming = _sources_gradient(for_inputs, step, sources)
+                incoming = _sources_gradient(for_inputs, step.gather, sources)
         if for_inputs is not None and step.gather is not None:
             for_inputs = host.gather(for_inputs.reshape(-1, inputs.shape[1] // 2), step.gather.reversed(sources))
         return None if for_inputs is None else torch.from_numpy(for_inputs), None, *for_parameters
