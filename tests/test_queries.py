@@ -16,7 +16,7 @@ import pytest
 import sage
 from sage.core.errors import DataError, QueryError
 from sage.core.ragged import Ragged
-from sage.query.output import write_tables
+from sage.query.output import python_values, write_tables
 from sage.retrieval.index import Index
 from tests.worlds import GENRES, genre_of, paper_job, paper_tables, shop_job
 
@@ -324,3 +324,8 @@ def test_an_inverted_index_of_biased_vectors_probes_few_lists_and_fills_filtered
     found, exact = (index.search(queries[:200], 10, Ragged.empty(200), allowed, it)[0] for it in (False, True))
     assert allowed[found].all() and found.min() >= 0
     assert np.mean([len(set(first) & set(second)) for first, second in zip(found, exact, strict=True)]) >= 9.8
+
+
+def test_nanoseconds_are_shown_without_pandas():
+    times = pa.chunked_array([[1_700_000_000_123_456_789, None]], pa.timestamp("ns"))
+    assert python_values(times) == ["2023-11-14 22:13:20.123456789", None]

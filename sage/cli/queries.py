@@ -49,7 +49,7 @@ def in_bulk(out: str, question: "Callable[[Model], Any]") -> Any:
 def _show(tables: Iterable[Any], as_json: bool, to: str | None) -> None:
     import pyarrow as pa
 
-    from sage.query.output import json_text, write_tables
+    from sage.query.output import json_text, python_values, write_tables
 
     if to:
         write_tables(tables, to)
@@ -57,7 +57,8 @@ def _show(tables: Iterable[Any], as_json: bool, to: str | None) -> None:
     elif as_json:
         print(json_text(pa.concat_tables(tables)))
     else:
-        print_table(pa.concat_tables(tables).to_pydict())
+        table = pa.concat_tables(tables)
+        print_table({name: python_values(table[name]) for name in table.column_names})
 
 
 def _with_titles(model: "Model", table: Any) -> Any:

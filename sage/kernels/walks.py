@@ -44,7 +44,11 @@ def _edges_before(indptr: np.ndarray, times: np.ndarray, before: np.ndarray, nod
 
 # The rows of the walkers' state: where each is, the edge it takes, its next slot of the visits, its random
 # stream, its origin, the visits that it has left, and room for a draw.
-AT, EDGE, SLOT, STREAM, ORIGIN, LEFT, DRAW = range(STATE_ROWS := 7)
+AT, EDGE, SLOT, STREAM, ORIGIN, LEFT, DRAW = range(7)
+
+
+def walker_state(walkers: int) -> np.ndarray:
+    return np.empty((DRAW + 1, walkers), np.int64)
 
 
 @kernel
@@ -164,7 +168,7 @@ def walk(
     `graph` is (indptr, indices, cumulative weights). Walks leave their origins along `first_rows` of
     `first_step`, so an origin need not be in the graph. A walk takes at most two steps a visit, and ends
     after each visit with probability `restart`. Walkers move in lock step, so that their cache misses
-    overlap. `state` is (STATE_ROWS, walkers) scratch.
+    overlap. `state` is scratch from `walker_state`.
     """
     _, walks, length = visits.shape
     visits.reshape(-1)[:] = -1

@@ -45,12 +45,19 @@ def _as_json(value: Any) -> Any:
     return value if isinstance(value, int | str | None) else str(value)
 
 
+def python_values(values: pa.ChunkedArray) -> list[Any]:
+    """Times with nanoseconds come as text: Python's own stop at microseconds, and pandas may be absent."""
+    if getattr(values.type, "unit", None) == "ns" and (np.asarray(values.cast(pa.int64()).fill_null(0)) % 1000).any():
+        values = values.cast(pa.string())
+    return list(values.to_pylist())
+
+
 def json_rows(table: pa.Table) -> list[dict[str, Any]]:
     """With only values that JSON has."""
     columns = []
     for values in table.columns:
         simple = pa.types.is_integer(values.type) or values.type in (pa.string(), pa.large_string())
-        columns.append(values.to_pylist() if simple else _as_json(values.to_pylist()))
+        columns.append(values.to_pylist() if simple else _as_json(python_values(values)))
     names = table.column_names
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 

@@ -54,7 +54,7 @@ class Corpus(WalkNeighbours):
         return np.asarray(matrix.sorted_indices().indices, lists.indices.dtype)
 
     def _walk_here(self, origins: np.ndarray, seed: int, visits: np.ndarray) -> None:
-        lists, state = self.adjacency, np.empty((5, len(origins)), np.int64)
+        lists, state = self.adjacency, kernels.walker_state(len(origins))
         graph, everyone = (lists.indptr, lists.indices, self.cumulative), (0, len(lists))
         alive = kernels.start_walks(origins, self.keys[origins], 0, *visits.shape, seed, state)
         previous = np.empty(visits.size + 2, visits.dtype)

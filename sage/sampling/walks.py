@@ -26,7 +26,7 @@ def _step_here(
     host: Host, key: str, nodes: np.ndarray, streams: np.ndarray, before: np.ndarray | None, hidden: Hidden, step: int
 ) -> np.ndarray:
     """The node that each walker reaches, or -1."""
-    sampler, state = own_sampler(host, key, WeightedNeighbours), np.empty((kernels.STATE_ROWS, len(nodes)), np.int64)
+    sampler, state = own_sampler(host, key, WeightedNeighbours), kernels.walker_state(len(nodes))
     state[kernels.AT], state[kernels.STREAM], state[kernels.ORIGIN] = nodes, streams, np.arange(len(nodes))
     times, before = (NO_VALUES, NO_VALUES) if before is None else (sampler.adjacency.times, before)
     kernels.choose_edges(_lists_of(sampler), times, hidden.table, before, step, len(nodes), state)
@@ -69,7 +69,7 @@ class WalkNeighbours(WeightedNeighbours):
         visits: np.ndarray,
     ) -> None:
         """As the kernel `walk`, with each step chosen by the owners of the nodes that the walkers are at."""
-        lists, state = self.adjacency, np.empty((kernels.STATE_ROWS, visits[..., 0].size), np.int64)
+        lists, state = self.adjacency, kernels.walker_state(visits[..., 0].size)
         assert isinstance(lists, ShardedAdjacency)
         visits.fill(-1)
         alive = kernels.start_walks(first_rows, keys, 0, *visits.shape, seed, state)
@@ -110,7 +110,7 @@ class WalkNeighbours(WeightedNeighbours):
             if sharded:
                 self._walk_at_owners(first_step, rows, *origins, hidden, seed, visits)
             else:
-                state = np.empty((kernels.STATE_ROWS, max(_WALKERS, walks.count)), np.int64)
+                state = kernels.walker_state(max(_WALKERS, walks.count))
                 kernels.walk(graph, first_step or graph, rows, times, hidden.table, *origins, *rule, visits, state)
             outputs = (it[start:stop] for it in (nodes, top, counts, offsets[1:]))
             kernels.most_visited(visits.reshape(-1, most), *outputs)
