@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -13,7 +14,7 @@ from bench.speed.measure import Sample, Turns, each_timed, warmed
 from bench.speed.workspace import LEARNING_RATE, SHAPES, Shape, Workspace
 
 
-class Library:
+class Library(ABC):
     """A graph in a peer's own form. Its blocks run from the outermost hop inward."""
 
     def __init__(self, work: Workspace, graph: str, shape: str) -> None:
@@ -23,25 +24,25 @@ class Library:
     def tensor(self, name: str) -> Tensor:
         return torch.from_numpy(self.work.array(self.name, name))
 
-    def prepare(self, indptr: Tensor, indices: Tensor) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def prepare(self, indptr: Tensor, indices: Tensor) -> None: ...
 
-    def sample(self, seeds: Tensor) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def sample(self, seeds: Tensor) -> Any: ...
 
     def batches(self, seeds: list[Tensor]) -> Iterator[Any]:
         return map(self.sample, seeds)
 
-    def edges(self, batch: Any) -> dict[str, float]:
-        raise NotImplementedError
+    @abstractmethod
+    def edges(self, batch: Any) -> dict[str, float]: ...
 
+    @abstractmethod
     def blocks(self, batch: Any) -> tuple[Tensor, list[Any]]:
         """The input nodes and the blocks."""
-        raise NotImplementedError
 
+    @abstractmethod
     def layer(self, inputs: int, outputs: int) -> nn.Module:
         """Called with (block, h)."""
-        raise NotImplementedError
 
     def model(self) -> nn.Module:
         return GraphSage(self, self.shape)
