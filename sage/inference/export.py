@@ -8,8 +8,7 @@ import numpy as np
 
 from sage.core.adjacency import Adjacency
 from sage.core.errors import TrainingError
-from sage.core.files import write_at
-from sage.core.memory import require_space, reserve
+from sage.core.memory import require_space
 from sage.core.progress import Reporter
 from sage.inference.states import Pass, Rows, States
 from sage.inference.sweep import Sink, Write, sweep
@@ -62,18 +61,16 @@ class _Files(Sink):
 
     @contextmanager
     def rows(self, name: str, rows: range, width: int, whole: bool) -> Iterator[tuple[np.ndarray, Write]]:
-        def write(start: int, part: np.ndarray) -> None:
+        def write(part: np.ndarray) -> None:
             part = np.ascontiguousarray(part, np.float32)
             if "/" in name:
                 self._sums.append((name, totals(part)))
-            write_at(path, mapped.offset + start * mapped.strides[0], part)  # faster than faulting pages in
+            append(part)
 
-        with self._model.writing(f"states/{name}.npy" if whole else array_part(f"states/{name}", rows)) as path:
-            require_space(path.parent, 4 * len(rows) * width, "Export")
-            mapped = np.lib.format.open_memmap(path, "w+", np.float32, (len(rows), width))
-            with path.open("r+b") as file:
-                reserve(file, mapped.offset + mapped.nbytes)  # writes are faster into blocks that exist
-            yield np.asarray(mapped), write
+        require_space(self._model.folder.path(), 4 * len(rows) * width, "Export")
+        file = f"states/{name}.npy" if whole else array_part(f"states/{name}", rows)
+        with self._model.appending(file, (len(rows), width)) as (mapped, append):
+            yield mapped, write
 
     def noted(self) -> Any:
         sums, self._sums = self._sums, []

@@ -75,7 +75,7 @@ class Layers:
         return [
             *([] if whole_graph and self.network.raw else [Pass(types, self._inputs, local=True)]),
             *([Pass(types, self._degrees)] if self.network.encoder.reads_degrees else []),
-            *(Pass(members, partial(self._layer, depth)) for depth in range(len(self.fanouts))),
+            *(Pass(members, partial(self._layer, depth), passing=(_OWN,)) for depth in range(len(self.fanouts))),
             *([Pass(pooled, self._readout)] if pooled else []),
         ]
 

@@ -113,6 +113,13 @@ class States:
     def __contains__(self, name: str) -> bool:
         return name in self.stored
 
+    def without(self, passes: "list[Pass]") -> "States":
+        """Forget what these passes only hand to each other."""
+        for name in (name for step in passes for name in step.passing):
+            for kept in (self.stored, self.fresh):
+                kept.pop(name, None)
+        return self
+
     def own(self, name: str, chunk: Chunk) -> np.ndarray:
         if name in self.fresh:
             return self.fresh[name][np.searchsorted(self.positions, chunk.positions)]
@@ -151,9 +158,11 @@ class States:
 class Pass:
     """One sweep over the nodes of some types. An output called `space/type` belongs to that type alone.
 
-    A pass that is `local` reads only each node's own id and features.
+    A pass that is `local` reads only each node's own id and features. Outputs that are `passing` are read only by
+    the same node's later passes, and so are never stored.
     """
 
     node_types: list[str]
     compute: Callable[[Chunk, States], dict[str, np.ndarray]]
     local: bool = False
+    passing: tuple[str, ...] = ()

@@ -3,7 +3,6 @@
 In a sharded graph a node's owner computes it and keeps its state, and fetches its neighbours' from theirs.
 """
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -12,14 +11,14 @@ import numpy as np
 
 from sage.core.adjacency import Adjacency
 from sage.core.hosts import Host
-from sage.core.memory import large
+from sage.core.memory import large, prefer_huge_pages
 from sage.core.ragged import is_in
 from sage.core.spread import Spread, lend
-from sage.core.threads import parallel_map
+from sage.core.threads import prefetched, ranges, thread_count
 from sage.inference.states import Chunk, Pass, Rows, States
 from sage.store.graph import StoredGraph
 
-Write = Callable[[int, np.ndarray], None]
+Write = Callable[[np.ndarray], None]
 _EDGES_A_CHUNK = 1 << 17
 _NODES_A_CHUNK = 1 << 12
 
@@ -29,9 +28,14 @@ class Sink:
 
     @contextmanager
     def rows(self, name: str, rows: range, width: int, whole: bool) -> Iterator[tuple[np.ndarray, Write]]:
-        """An array for these rows of a state, and a function that fills it from a given row on."""
-        values = large((len(rows), width), np.float32)
-        yield values, lambda start, part: np.copyto(values[start : start + len(part)], part)
+        """An array for these rows of a state, and a function that adds its next rows."""
+        values, filled = large((len(rows), width), np.float32), 0
+
+        def write(part: np.ndarray) -> None:
+            nonlocal filled
+            values[filled : (filled := filled + len(part))] = part
+
+        yield values, write
 
     def noted(self) -> Any:
         return None
@@ -51,40 +55,52 @@ def _extent(graph: StoredGraph, step: Pass, name: str) -> range:
     return range(min(span.start for span in spans), max(span.stop for span in spans))
 
 
+class _Output:
+    """A state's rows for a span of positions. They come in order, and those that never come are zero."""
+
+    def __init__(self, span: range, values: np.ndarray, write: Write) -> None:
+        self.span, self.values, self._write, self._next = span, values, write, span.start
+
+    def put(self, start: int, part: np.ndarray) -> None:
+        assert start >= self._next
+        for first, stop in ranges(start - self._next, _NODES_A_CHUNK):
+            self._write(np.zeros((stop - first, part.shape[1]), np.float32))
+        self._write(part)
+        self._next = start + len(part)
+
+
 def _sweep_share(
     host: Host, graph: StoredGraph, lists: Adjacency, step: Pass, states: States, sink: Sink
 ) -> tuple[list[tuple[str, Any]], Any]:
-    lock, opened = threading.Lock(), dict[tuple[str, range], tuple[np.ndarray, Write]]()
-    owned, closers = {name: graph.owned(name, host) for name in step.node_types}, list[ExitStack]()
-
-    def compute(piece: tuple[str, int, int]) -> None:
-        node_type, start, stop = piece
-        positions = np.arange(start, stop, dtype=lists.indices.dtype)
-        outputs = step.compute(stored_chunk(graph, node_type, positions, lists.rows(start, stop)), states)
-        for name, values in outputs.items():
-            extent = _extent(graph, step, name)
-            span = owned[node_type] if graph.sharded else extent
-            with lock:
-                if (name, span) not in opened:
-                    rows = range(span.start - extent.start, span.stop - extent.start)
-                    closers.append(files.enter_context(ExitStack()))
-                    opened[name, span] = closers[-1].enter_context(
-                        sink.rows(name, rows, values.shape[1], span == extent)
-                    )
-            opened[name, span][1](start - span.start, values)
-
+    owned = {name: graph.owned(name, host) for name in graph.ranges if name in step.node_types}
     pieces = [
         (name, start, min(start + _NODES_A_CHUNK, last))
         for name, nodes in owned.items()
         for first, last in lists.row_ranges(_EDGES_A_CHUNK, nodes.start, nodes.stop)
         for start in range(first, last, _NODES_A_CHUNK)
     ]
-    with ExitStack() as files:
-        parallel_map(compute, pieces)
-        parallel_map(ExitStack.close, closers)  # closing a file reads it, for its checksum
+
+    def compute(piece: tuple[str, int, int]) -> dict[str, np.ndarray]:
+        node_type, start, stop = piece
+        positions = np.arange(start, stop, dtype=lists.indices.dtype)
+        return step.compute(stored_chunk(graph, node_type, positions, lists.rows(start, stop)), states)
+
+    opened = dict[tuple[str, range], _Output]()
+    with ExitStack() as files:  # one thread writes, since writers of one file would spin on its lock
+        for (node_type, start, _), outputs in zip(pieces, prefetched(compute, pieces, thread_count()), strict=True):
+            for name, values in outputs.items():
+                extent = _extent(graph, step, name)
+                span = owned[node_type] if graph.sharded else extent
+                if (name, span) not in opened:
+                    rows = range(span.start - extent.start, span.stop - extent.start)
+                    place = (Sink() if name in step.passing else sink).rows(name, rows, values.shape[1], span == extent)
+                    opened[name, span] = _Output(span, *files.enter_context(place))
+                opened[name, span].put(start, values)
+        for output in opened.values():
+            output.put(output.span.stop, output.values[:0])
     made: list[tuple[str, Any]] = []
-    for (name, span), (values, _) in opened.items():
-        start = span.start - _extent(graph, step, name).start
+    for (name, span), output in opened.items():
+        start, values = span.start - _extent(graph, step, name).start, output.values
         made.append((name, lend(host, f"states/{name}/{start}", values, start) if graph.sharded else values))
     return made, sink.noted()
 
@@ -94,6 +110,7 @@ def sweep(graph: StoredGraph, lists: Adjacency, passes: list[Pass], states: Stat
     sink = sink or Sink()
     for step in passes:
         parts: dict[str, list[Any]] = {}
+        prefer_huge_pages(*(it.values for it in states.stored.values() if not graph.sharded))
         for made, noted in graph.hosts.each(_sweep_share, graph, lists, step, states, sink):
             sink.merge(noted)
             for name, part in made:
@@ -101,7 +118,7 @@ def sweep(graph: StoredGraph, lists: Adjacency, passes: list[Pass], states: Stat
         for name in sorted(parts):
             values: Any = Spread(graph.hosts, parts[name]) if graph.sharded else parts[name][0]
             states.stored[name] = Rows(_extent(graph, step, name).start, values)
-    return states
+    return states.without(passes)
 
 
 def sweep_chunks(
@@ -123,4 +140,4 @@ def sweep_chunks(
                     states.fresh[name] = stored[name].at(positions) if step.local else blank
                     states.computed[name] = np.zeros(len(positions), bool)
                 states.fresh[name][at], states.computed[name][at] = values, True
-    return states
+    return states.without(passes)

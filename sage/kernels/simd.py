@@ -20,7 +20,7 @@ LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 # A tile's sums, one row of its right operand and one broadcast value fill the registers: 16 with AVX2, else 32.
 TILE_ROWS, TILE_COLUMNS = 6, LANES * (2 if LANES == 8 else 4)
 SUM_COLUMNS = 8 * LANES
-_AHEAD = 16
+_AHEAD = 32
 _PAIR, _TRIPLE = types.UniTuple(types.int64, 2), types.UniTuple(types.int64, 3)
 _FLOAT, _WORD, _INDEX = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _VECTOR, _MASK = ir.VectorType(_FLOAT, LANES), ir.VectorType(ir.IntType(1), LANES)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from sage.core.errors import StoreError
-from sage.core.files import Folder, fingerprint, noted_checksum
+from sage.core.files import Appender, Folder, fingerprint, noted_checksum
+from sage.core.memory import reserve
 from sage.store.cache import Cache, EntryWriter
 
 FORMAT = 2
@@ -68,6 +69,21 @@ class Segment:
         with self.folder.writing(name, mirrored) as path:
             yield path
             self.written[name] = noted_checksum(path)
+
+    @contextmanager
+    def appending(self, name: str, shape: tuple[int, int]) -> Iterator[tuple[np.ndarray, Callable[[Any], None]]]:
+        """A float32 .npy file, mapped, and a function that adds its next rows. Read it once the block has ended."""
+        with self.folder.writing(name) as path:
+            mapped = np.lib.format.open_memmap(path, "w+", np.float32, shape)
+            with path.open("r+b") as file:
+                header, appender = file.read(mapped.offset), Appender(file)
+                reserve(file, mapped.offset + mapped.nbytes)  # writes are faster into blocks that exist
+                file.seek(0)
+                appender.write(header)
+                yield np.asarray(mapped), appender.write
+                digest = appender.flush()
+                assert file.tell() == mapped.offset + mapped.nbytes
+            self.written[name] = noted_checksum(path, digest)
 
     def put_array(self, name: str, values: np.ndarray) -> None:
         with self.writing(f"{name}.npy") as path:
