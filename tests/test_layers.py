@@ -11,9 +11,11 @@ from torch.nn import functional
 
 import sage
 from sage.core.threads import parallel_map, using_threads
+from sage.kernels.simd import HAS_BF16
 from sage.nn.adam import Adam
 from sage.nn.compute import mode, precision
 from sage.nn.encoder import Shape
+from sage.nn.fused import linear
 from sage.nn.graphsage import AGGREGATORS
 from sage.nn.history import HistoryEncoder
 from sage.nn.ops import neighbour_mean
@@ -79,6 +81,40 @@ def test_the_fused_layer_matches_over_several_pieces(relabel, weighted):
     with precision("bf16", h.device), torch.no_grad():
         torch.testing.assert_close(layer(h, block, relu=True), expected, rtol=0.05, atol=0.05)
     assert_same_with_gradients(layer(h, block, relu=True), expected, [*layer.parameters(), *[h] * relabel], 1e-3)
+
+
+@pytest.mark.parametrize("learned_inputs", [False, True])
+def test_pinsages_layer_matches_over_several_pieces_on_any_threads(learned_inputs):
+    block = messy_block(2200, weighted=True)
+    h, layer = states_for(block, 2200, 70).requires_grad_(learned_inputs), PinSageLayer(70, 67)
+    leaves, found = [*layer.parameters(), *[h] * learned_inputs], []
+    assert_same_with_gradients(layer(h, block), dense_layer("pinsage", layer, h, block), leaves, 1e-3)
+    for threads in (1, 3):
+        with using_threads(threads):
+            found.append(torch.autograd.grad(layer(h, block).sum(), leaves))
+    assert all(map(torch.equal, *found))
+
+
+@pytest.mark.skipif(not HAS_BF16, reason="without the instruction, products stay in float32")
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(768, 64, 128), (1001, 7, 47), (901, 531, 3)])
+def test_bf16_products_are_those_of_the_rounded_values(rows, inputs, outputs):
+    def rounded(values):
+        return values.detach().bfloat16().float()
+
+    torch.manual_seed(0)
+    h, slope = torch.randn(rows, inputs, requires_grad=True), torch.randn(rows, outputs)
+    layer = torch.nn.Linear(inputs, outputs)
+    with precision("bf16", h.device):
+        found = linear(h, layer)
+        found.backward(slope)
+    weight = rounded(layer.weight)
+    expected = rounded(h) @ weight.T + layer.bias, rounded(slope) @ weight, rounded(slope).T @ rounded(h), slope.sum(0)
+    torch.testing.assert_close((found, h.grad, layer.weight.grad, layer.bias.grad), expected, atol=1e-3, rtol=1e-4)
+
+
+def test_a_layer_refuses_inputs_of_another_width():
+    with pytest.raises(RuntimeError, match="4 inputs was given 5"):
+        linear(torch.ones(2, 5), torch.nn.Linear(4, 3))
 
 
 @pytest.mark.parametrize("name", LAYERS)

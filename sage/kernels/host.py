@@ -29,16 +29,17 @@ class Gather:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def _arrays(self, rows: slice) -> tuple[np.ndarray, ...]:
-        selves = self.indices[:0] if self.selves is None else self.selves[rows]
-        weights = NO_WEIGHTS if self.weights is None else self.weights
-        return selves, self.offsets[rows.start : rows.stop + 1], self.indices, weights
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        """As the kernels take them."""
+        selves = self.indices[:0] if self.selves is None else self.selves
+        return selves, self.offsets, self.indices, NO_WEIGHTS if self.weights is None else self.weights
 
     def into(self, out: np.ndarray, table: np.ndarray, start: int) -> np.ndarray:
         """Fill `out` with the results of the lists from `start` on."""
         assert table.dtype == out.dtype == np.float32
         assert out.shape[1] == table.shape[1] * (1 if self.selves is None else 2)
-        kernels.gather_sum(table, *self._arrays(slice(start, start + len(out))), out)
+        selves, offsets, indices, weights = self.arrays()
+        kernels.gather_sum(table, table, selves[start:], offsets[start : start + len(out) + 1], indices, weights, out)
         return out
 
     def reversed(self, table_rows: int) -> "Gather":
@@ -46,7 +47,7 @@ class Gather:
         count = len(self.indices) + (0 if self.selves is None else len(self))
         bounds = np.zeros(table_rows + 2, np.int64)
         readers, shares = np.empty(count, np.int32), np.empty(count, np.float32)
-        kernels.reverse_lists(*self._arrays(slice(0, len(self))), bounds, readers, shares)
+        kernels.reverse_lists(*self.arrays(), bounds, readers, shares)
         return Gather(bounds[:-1], readers, shares)
 
 

@@ -53,6 +53,17 @@ def prefetch(typing_context: Any, array: Any, element: Any) -> Any:
     return types.void(array, element), generate
 
 
+@intrinsic
+def claim(typing_context: Any, ticket: Any) -> Any:
+    """Add one to an int64 array's first element and return what it was. No two threads get the same."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", data, ir.IntType(64)(1), "monotonic")
+
+    return types.int64(ticket), generate
+
+
 @inline
 def prefetch_row(table: np.ndarray, row: int) -> None:
     width = table.shape[1]

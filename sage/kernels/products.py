@@ -7,14 +7,21 @@ too small to repay either, so these products read it where it lies, and add the 
 import numpy as np
 
 from sage.core.buffers import scratch
-from sage.kernels.jit import kernel
+from sage.kernels.jit import inline, kernel
 from sage.kernels.simd import TILE_COLUMNS, TILE_ROWS, tile
 
 _ROWS, _DEPTH = 16 * TILE_ROWS, 256
 
 
+@inline
+def address(matrix: np.ndarray) -> tuple[int, int]:
+    """Of a contiguous matrix, with its row stride."""
+    return np.int64(matrix.ctypes.data), matrix.shape[1]
+
+
 @kernel
-def _multiply(left: tuple, right: tuple, start: tuple, out: tuple, shape: tuple, floor: float) -> None:
+def multiply_at(left: tuple, right: tuple, start: tuple, out: tuple, shape: tuple, floor: float, bf16: bool) -> None:
+    """As `tile`, for any shape."""
     rows, depth, columns = shape
     for first in range(0, rows, _ROWS):
         for done in range(0, max(depth, 1), _DEPTH):
@@ -28,6 +35,7 @@ def _multiply(left: tuple, right: tuple, start: tuple, out: tuple, shape: tuple,
                         (out[0] + 4 * (row * out[1] + column), out[1]),
                         (min(rows - row, TILE_ROWS), min(depth - done, _DEPTH), min(columns - column, TILE_COLUMNS)),
                         np.float32(least),
+                        bf16,
                     )
 
 
@@ -49,7 +57,7 @@ def multiply(
     assert (left.shape, right.shape) == ((len(out), len(right)), (len(right), out.shape[1]))
     assert start.shape in (out.shape, out.shape[1:])
     strided = left.ctypes.data, left.strides[0] // 4, left.strides[1] // 4
-    _multiply(strided, _by_rows(right), _by_rows(start), _by_rows(out), (*left.shape, out.shape[1]), floor)
+    multiply_at(strided, _by_rows(right), _by_rows(start), _by_rows(out), (*left.shape, out.shape[1]), floor, False)
     return out
 
 
@@ -64,4 +72,36 @@ def _transpose(matrix: np.ndarray, out: np.ndarray) -> None:
 def transposed(matrix: np.ndarray) -> np.ndarray:
     """A copy whose rows are contiguous."""
     _transpose(matrix, out := scratch(matrix.shape[::-1]))
+    return out
+
+
+@inline
+def _bf16(bits: int) -> int:
+    """A float32's high half, rounded to the nearest, or to even."""
+    return np.uint32(np.uint32(bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+
+
+@kernel
+def pair_rows(matrix: np.ndarray, room: np.ndarray) -> np.ndarray:
+    """The matrix in bf16, with each two rows made one. The result lies in `room`."""
+    (rows, width), bits = matrix.shape, matrix.view(np.uint32)
+    out = room.reshape(-1)[: (rows + 1) // 2 * width].reshape((rows + 1) // 2, width)
+    for row in range(len(out)):
+        words, low, high = out[row].view(np.uint32), bits[2 * row], bits[min(2 * row + 1, rows - 1)]
+        kept = np.uint32(0xFFFFFFFF if 2 * row + 1 < rows else 0xFFFF)
+        for column in range(width):
+            words[column] = (_bf16(low[column]) | _bf16(high[column]) << 16) & kept
+    return out
+
+
+@kernel
+def pair_columns(matrix: np.ndarray, room: np.ndarray) -> np.ndarray:
+    """As `pair_rows`, for each two columns."""
+    (rows, width), bits = matrix.shape, matrix.view(np.uint32)
+    out = room.reshape(-1)[: rows * ((width + 1) // 2)].reshape(rows, (width + 1) // 2)
+    halves = out.view(np.uint16)
+    for row in range(rows):
+        halves[row, -1] = 0
+        for column in range(width):
+            halves[row, column] = _bf16(bits[row, column])
     return out

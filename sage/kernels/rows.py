@@ -11,27 +11,30 @@ _AHEAD = 8
 @kernel
 def gather_sum(
     table: np.ndarray,
+    own: np.ndarray,
     selves: np.ndarray,
     offsets: np.ndarray,
     indices: np.ndarray,
     weights: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """out[r] = [table[selves[r]] | sum of weights[e] * table[indices[e]] over r's edges].
+    """out[r] = [own[selves[r]] | sum of weights[e] * table[indices[e]] over r's edges].
 
-    With no selves the first half is left out. With no weights the sum is a mean.
+    With no selves the first part is left out. With no weights the sum is a mean.
     """
-    width, one = table.shape[1], np.float32(1)
+    width, own_width, one = table.shape[1], out.shape[1] - table.shape[1], np.float32(1)
     # Reshaping refuses to compile for arrays that are not contiguous.
-    source, target = np.int64(table.reshape(-1).ctypes.data), np.int64(out.reshape(-1).ctypes.data)
+    source, own_source = np.int64(table.reshape(-1).ctypes.data), np.int64(own.reshape(-1).ctypes.data)
+    first = np.int64(out.reshape(-1).ctypes.data)
     for row in range(len(out)):
-        edges, end = (offsets[row], offsets[row + 1]), target + 4 * (row + 1) * out.shape[1]
+        edges, target = (offsets[row], offsets[row + 1]), first + 4 * row * out.shape[1]
         share = np.float32(1 / max(edges[1] - edges[0], 1))
+        for column in range(0, own_width, SUM_COLUMNS):
+            place = (target + 4 * column, min(own_width - column, SUM_COLUMNS))
+            sum_rows((own_source + 4 * column, own_width), selves, weights[:0], (row, row + 1), one, place)
         for column in range(0, width, SUM_COLUMNS):
-            part, at, count = (source + 4 * column, width), end - 4 * (width - column), min(width - column, SUM_COLUMNS)
-            if len(selves):
-                sum_rows(part, selves, weights[:0], (row, row + 1), one, (at - 4 * width, count))
-            sum_rows(part, indices, weights, edges, share, (at, count))
+            place = (target + 4 * (own_width + column), min(width - column, SUM_COLUMNS))
+            sum_rows((source + 4 * column, width), indices, weights, edges, share, place)
 
 
 @kernel
@@ -63,6 +66,19 @@ def reverse_lists(
             at = bounds[indices[edge] + 1]
             readers[at], bounds[indices[edge] + 1] = 2 * row + 1 if len(selves) else row, at + 1
             shares[at] = weights[edge] if len(weights) else share
+
+
+@kernel
+def shares_of(offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Weights scaled to sum to 1 in each list."""
+    out = np.empty(len(weights), np.float32)
+    for row in range(len(offsets) - 1):
+        total = np.float32(0)
+        for edge in range(offsets[row], offsets[row + 1]):
+            total += weights[edge]
+        for edge in range(offsets[row], offsets[row + 1]):
+            out[edge] = weights[edge] / max(total, np.float32(1e-30))
+    return out
 
 
 @kernel
@@ -118,29 +134,6 @@ def totals(values: np.ndarray) -> np.ndarray:
             filled |= values[row, column] != 0
         out[-1] += filled
     return out
-
-
-@kernel
-def add_bias(values: np.ndarray, bias: np.ndarray, floor: float) -> None:
-    """A floor of 0 is a ReLU, and one of -inf is none."""
-    least = np.float32(floor)
-    for row in range(len(values)):
-        for column in range(len(bias)):
-            value = values[row, column] + bias[column]
-            values[row, column] = least if value < least else value
-
-
-@kernel
-def through_floor(
-    gradient: np.ndarray, outputs: np.ndarray, floor: float, out: np.ndarray, bias_gradient: np.ndarray
-) -> None:
-    """The gradient of `add_bias`."""
-    least = np.float32(floor)
-    for row in range(len(gradient)):
-        for column in range(len(bias_gradient)):
-            value = gradient[row, column] * np.float32(outputs[row, column] > least)
-            out[row, column] = value
-            bias_gradient[column] += value
 
 
 @kernel

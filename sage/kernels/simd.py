@@ -20,10 +20,11 @@ LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 # A tile's sums, one row of its right operand and one broadcast value fill the registers: 16 with AVX2, else 32.
 TILE_ROWS, TILE_COLUMNS = 6, LANES * (2 if LANES == 8 else 4)
 SUM_COLUMNS = 8 * LANES
-_AHEAD = 32
+HAS_BF16 = "+avx512bf16" in _FEATURES
+_AHEAD = 16
 _PAIR, _TRIPLE = types.UniTuple(types.int64, 2), types.UniTuple(types.int64, 3)
-_FLOAT, _WORD, _INDEX = ir.FloatType(), ir.IntType(32), ir.IntType(64)
-_VECTOR, _MASK = ir.VectorType(_FLOAT, LANES), ir.VectorType(ir.IntType(1), LANES)
+_FLOAT, _FLAG, _WORD, _INDEX = ir.FloatType(), ir.IntType(1), ir.IntType(32), ir.IntType(64)
+_VECTOR, _MASK = ir.VectorType(_FLOAT, LANES), ir.VectorType(_FLAG, LANES)
 
 
 class _Columns:
@@ -65,10 +66,14 @@ class _Columns:
     def sums(self, values: list[Any]) -> list[Any]:
         return [cgutils.alloca_once_value(self.builder, it) for it in values]
 
-    def add(self, sums: list[Any], scale: Any, values: list[Any]) -> None:
+    def add(self, sums: list[Any], scale: Any, values: list[Any], bf16: bool = False) -> None:
         scales = self.repeated(scale)
         for total, value in zip(sums, values, strict=True):
-            added = self._call(f"llvm.fmuladd.v{LANES}f32", _VECTOR, scales, value, self.builder.load(total))
+            if bf16:
+                pairs = (self.builder.bitcast(it, ir.VectorType(_WORD, LANES)) for it in (value, scales))
+                added = self._call("llvm.x86.avx512bf16.dpbf16ps.512", _VECTOR, self.builder.load(total), *pairs)
+            else:
+                added = self._call(f"llvm.fmuladd.v{LANES}f32", _VECTOR, scales, value, self.builder.load(total))
             self.builder.store(added, total)
 
 
@@ -93,11 +98,11 @@ def _at(builder: Any, matrix: Sequence[Any], *steps: Any) -> Any:
 
 
 @intrinsic
-def tile(typing_context: Any, left: Any, right: Any, start: Any, out: Any, shape: Any, floor: Any) -> Any:
+def tile(typing_context: Any, left: Any, right: Any, start: Any, out: Any, shape: Any, floor: Any, bf16: Any) -> Any:
     """out = max(start + left @ right, floor), for at most TILE_ROWS rows and TILE_COLUMNS columns.
 
     `shape` is (rows, depth, columns). `left` is (address, row stride, depth stride), and the others are
-    (address, row stride).
+    (address, row stride). With `bf16`, each value of `left` and `right` holds those of two depths.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> None:
@@ -109,10 +114,13 @@ def tile(typing_context: Any, left: Any, right: Any, start: Any, out: Any, shape
         numbers = [builder.select(builder.icmp_signed("<", it, rows), it, _INDEX(0)) for it in numbers]
         for run in _by_width(builder, columns, TILE_COLUMNS):
             sums = [run.sums(run.load(at(start, row))) for row in numbers]
-            with cgutils.for_range(builder, depth) as loop:
-                values = run.load(at(right, loop.index))
-                for row, own in zip(numbers, sums, strict=True):
-                    run.add(own, builder.load(at(left, row, loop.index)), values)
+            for paired in (False, True)[: 1 + HAS_BF16]:
+                steps = builder.select(builder.icmp_unsigned("==", arguments[6], _FLAG(paired)), depth, _INDEX(0))
+                with cgutils.for_range(builder, steps) as loop:
+                    values = run.load(at(right, loop.index))
+                    emit_prefetch(builder, at(left, _INDEX(4 * TILE_ROWS), loop.index))  # for a later tile
+                    for row, own in zip(numbers, sums, strict=True):
+                        run.add(own, builder.load(at(left, row, loop.index)), values, paired)
             least = run.repeated(arguments[5])
             for row, own in zip(numbers, sums, strict=True):
                 totals = map(builder.load, own)
@@ -120,7 +128,7 @@ def tile(typing_context: Any, left: Any, right: Any, start: Any, out: Any, shape
                     at(out, row), [builder.select(builder.fcmp_ordered("<", it, least), least, it) for it in totals]
                 )
 
-    return types.void(_TRIPLE, _PAIR, _PAIR, _PAIR, _TRIPLE, types.float32), generate
+    return types.void(_TRIPLE, _PAIR, _PAIR, _PAIR, _TRIPLE, types.float32, types.boolean), generate
 
 
 @intrinsic

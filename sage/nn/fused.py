@@ -8,8 +8,9 @@ from torch import Tensor
 
 from sage.core.blocks import Block
 from sage.kernels.host import Gather
+from sage.kernels.rows import shares_of
 from sage.nn.compute import array, mode, on_host, product_type
-from sage.nn.ops import gather_sum, neighbour_mean, own_rows, scatter, shares
+from sage.nn.ops import neighbour_mean, own_rows, scatter, shares
 from sage.nn.stack import Stack, Step
 
 
@@ -39,19 +40,29 @@ def linear(h: Tensor, layer: Any, relu: bool = False) -> Tensor:
     return result.relu_() if relu else result
 
 
-def mean_of_messages(h: Tensor, block: Block, layer: Any) -> Tensor:
-    """Each destination's mean of relu(layer(h[u])), by the block's weights if any."""
-    weights = shares(block)
-    if not on_host(h) or (weights is not None and weights.requires_grad):
-        return gather_sum(linear(h, layer, relu=True), block.offsets, block.indices, weights)
-    pool = Gather(array(block.offsets), array(block.indices), weights if weights is None else array(weights))
-    return torch.as_tensor(Stack.apply(h, [Step(True, pool=pool)], layer.weight, layer.bias))
-
-
 def _selves(block: Block) -> Tensor:
     if block.src_nodes is None:
         return torch.as_tensor(block.dst_nodes)
     return torch.arange(block.num_dst, dtype=block.indices.dtype, device=block.indices.device)
+
+
+def _lists(block: Block) -> Gather:
+    offsets = array(block.offsets)
+    weights = None if block.weights is None else shares_of(offsets, array(block.weights.float()))
+    return Gather(offsets, array(block.indices), weights, array(_selves(block)))
+
+
+def _is_gated(block: Block) -> bool:
+    return block.weights is not None and block.weights.requires_grad
+
+
+def self_and_messages(h: Tensor, block: Block, message: Any, update: Any) -> Tensor:
+    """relu(update([h[v] | mean of relu(message(h[u])) over v's neighbours])), by the block's weights if any."""
+    if not on_host(h) or _is_gated(block):
+        pooled = neighbour_mean(linear(h, message, relu=True), block)
+        return linear(torch.cat([own_rows(h, block).float(), pooled], 1), update, relu=True)
+    steps = [Step(True), Step(True, _lists(block), skips=True)]
+    return torch.as_tensor(Stack.apply(h, steps, message.weight, message.bias, update.weight, update.bias))
 
 
 def self_and_mean_layers(h: Tensor, blocks: Sequence[Block], layers: Sequence[Any], relu: bool = False) -> Tensor:
@@ -59,25 +70,13 @@ def self_and_mean_layers(h: Tensor, blocks: Sequence[Block], layers: Sequence[An
 
     There is a ReLU between the layers and, if asked, after the last.
     """
-    stages = list(zip(blocks, map(shares, blocks), layers, [True] * (len(blocks) - 1) + [relu], strict=True))
-    gated = any(weights is not None and weights.requires_grad for _, weights, _, _ in stages)
+    relus, gated = [True] * (len(blocks) - 1) + [relu], any(map(_is_gated, blocks))
     if on_host(h) and not gated:
-        steps = [
-            Step(
-                relu,
-                Gather(
-                    array(it.offsets),
-                    array(it.indices),
-                    weights if weights is None else array(weights),
-                    array(_selves(it)),
-                ),
-            )
-            for it, weights, _, relu in stages
-        ]
+        steps = list(map(Step, relus, map(_lists, blocks)))
         return torch.as_tensor(Stack.apply(h, steps, *(it for layer in layers for it in (layer.weight, layer.bias))))
-    for block, weights, layer, relu in stages:
+    for block, layer, relu in zip(blocks, layers, relus, strict=True):
         if gated or (block.src_nodes is None and h.requires_grad):
             h = linear(torch.cat([own_rows(h, block).float(), neighbour_mean(h, block)], 1), layer, relu)
         else:
-            h = linear(_DeviceSelfAndMean.apply(h, _selves(block), block, weights), layer, relu)
+            h = linear(_DeviceSelfAndMean.apply(h, _selves(block), block, shares(block)), layer, relu)
     return h

@@ -3,14 +3,13 @@
 from itertools import pairwise
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor, nn
 
 from sage.core.blocks import Block
 from sage.nn.encoder import Encoder, Shape
-from sage.nn.fused import linear, mean_of_messages
+from sage.nn.fused import linear, self_and_messages
 from sage.nn.graphsage import glorot
-from sage.nn.ops import own_rows, unit
+from sage.nn.ops import unit
 
 
 class PinSageLayer(nn.Module):
@@ -25,8 +24,7 @@ class PinSageLayer(nn.Module):
         self.message, self.update = glorot(inputs, outputs), glorot(inputs + outputs, outputs)
 
     def forward(self, h: Tensor, block: Block) -> Tensor:
-        pooled = mean_of_messages(h, block, self.message)
-        return unit(linear(torch.cat([own_rows(h, block).float(), pooled], 1), self.update, relu=True))
+        return unit(self_and_messages(h, block, self.message, self.update))
 
 
 class PinSage(Encoder):
