@@ -211,6 +211,16 @@ def test_a_query_on_a_known_id_imports_no_torch(shop_model):
     assert done.stdout == "[]\n", done.stderr
 
 
+def test_the_similar_command_loads_no_library_that_it_does_not_use(shop_model):
+    script = (
+        "import atexit, sys, sage.cli;"
+        "atexit.register(lambda: print(sorted({'torch', 'numba', 'pandas', 'duckdb'} & set(sys.modules))));"
+        "sage.cli.main()"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, "similar", shop_model.job.output, "1"], text=True)
+    assert len(printed.splitlines()) == 12 and printed.endswith("[]\n")
+
+
 @pytest.mark.parametrize("name", ["sage", "graphsage"])
 def test_a_graph_with_everything(shop, tmp_path, name):
     """Text ids, three node types, relations from one log, and every kind of feature on nodes and on edges."""
@@ -329,3 +339,7 @@ def test_an_inverted_index_of_biased_vectors_probes_few_lists_and_fills_filtered
 def test_nanoseconds_are_shown_without_pandas():
     times = pa.chunked_array([[1_700_000_000_123_456_789, None]], pa.timestamp("ns"))
     assert python_values(times) == ["2023-11-14 22:13:20.123456789", None]
+    time, text = times.type, "1970-01-01 00:00:00.000000007"
+    nested = pa.struct({"all": pa.list_(time, 1), "by": pa.map_(pa.string(), time), "n": pa.int8()})
+    values = pa.chunked_array([[{"all": [7], "by": [("a", 7)], "n": 7}, None]], nested)
+    assert python_values(values) == [{"all": [text], "by": [("a", text)], "n": 7}, None]

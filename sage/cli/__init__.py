@@ -7,6 +7,7 @@ import warnings
 import typer
 
 from sage.cli import jobs, plan, queries, serve, updates
+from sage.cli.startup import collect_less
 from sage.core.errors import SageError
 
 app = typer.Typer(
@@ -25,6 +26,7 @@ for command in (
 
 
 def main() -> None:
+    collect_less()
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app(prog_name="sage")

@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from sage.cli.display import print_info, print_table
+from sage.cli.startup import spare_pandas
 from sage.core.errors import QueryError
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ Address = Annotated[str | None, Option(metavar="URL", help="Run on the Ray clust
 def load(out: str) -> "Model":
     from sage import api
 
+    spare_pandas()
     return api.load(out)
 
 

@@ -3,13 +3,12 @@
 import math
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sage.core.hosts import Host
 from sage.core.memory import budget
-from sage.core.progress import Reporter
 from sage.core.seeds import derive
 from sage.core.spread import Piece, Spread
 from sage.core.threads import ranges
@@ -21,6 +20,9 @@ from sage.store.deltas import POSITION, Delta, merged, vectors_in
 from sage.store.graph import StoredGraph
 from sage.store.live import LiveGraph
 from sage.store.segments import Segment
+
+if TYPE_CHECKING:  # a query starts sooner without it
+    from sage.core.progress import Reporter
 
 _MOST_VECTORS_A_SHARD, _SEARCHED_WHOLE = 1 << 22, 1 << 13
 
@@ -84,7 +86,7 @@ def _typical_queries(graph: StoredGraph, model: Segment) -> dict[str, np.ndarray
     return found
 
 
-def index_spaces(graph: StoredGraph, model: Segment, reporter: Reporter) -> None:
+def index_spaces(graph: StoredGraph, model: Segment, reporter: "Reporter") -> None:
     job, seed = graph.job, derive(graph.job.seed, "index")
     model.about["indexes"] = {}
     if job.index == "none":

@@ -17,6 +17,7 @@ from sage.core.errors import QueryError
 from sage.core.files import Folder, absolute
 from sage.core.spread import Spread
 from sage.core.threads import parallel_map, prefetched, ranges
+from sage.tables.sources import is_list
 
 EXPORT_FORMAT = 1
 _BYTES_A_FILE = 128 << 20
@@ -45,10 +46,23 @@ def _as_json(value: Any) -> Any:
     return value if isinstance(value, int | str | None) else str(value)
 
 
+def _without_nanoseconds(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct([it.with_type(_without_nanoseconds(it.type)) for it in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_without_nanoseconds(kind.key_type), _without_nanoseconds(kind.item_type))
+    if is_list(kind) and (inner := _without_nanoseconds(kind.value_type)) != kind.value_type:
+        return pa.large_list(inner)
+    return pa.string() if getattr(kind, "unit", None) == "ns" else kind
+
+
 def python_values(values: pa.ChunkedArray) -> list[Any]:
     """Times with nanoseconds come as text: Python's own stop at microseconds, and pandas may be absent."""
-    if getattr(values.type, "unit", None) == "ns" and (np.asarray(values.cast(pa.int64()).fill_null(0)) % 1000).any():
-        values = values.cast(pa.string())
+    kind = _without_nanoseconds(values.type)
+    if kind != values.type and (
+        pa.types.is_nested(kind) or (np.asarray(values.cast(pa.int64()).fill_null(0)) % 1000).any()
+    ):
+        values = values.cast(kind)
     return list(values.to_pylist())
 
 

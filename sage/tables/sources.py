@@ -13,8 +13,6 @@ from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import xxhash
 
 from sage.core.errors import DataError, suggest
@@ -151,6 +149,8 @@ class Source:
 
     def row_estimate(self) -> int:
         """Exact for Parquet. Large CSV files are judged by the lines in the start of the first."""
+        import pyarrow.parquet as pq
+
         if self.table is not None:
             return len(self.table)
         rows, bytes_a_row = 0.0, None
@@ -236,6 +236,8 @@ class Source:
     def _parquet(
         self, path: str, columns: list[str] | None, hive: list[str], part: tuple[int, int]
     ) -> Iterator[tuple[int, pa.Table]]:
+        import pyarrow.parquet as pq
+
         with pq.ParquetFile(path, filesystem=self._system if self._remote else None, pre_buffer=False) as file:
             names = file.schema_arrow.names
             found = [match_column(name, list(dict.fromkeys([*names, *hive]))) for name in columns or names]
@@ -272,6 +274,8 @@ def _numbered(tables: Iterator[pa.Table], first_row: int) -> Iterator[tuple[int,
 
 def _filler(table: pa.Table) -> np.ndarray:
     """The rows of a CSV file that are empty, or repeat its header as they do where files were joined."""
+    import pyarrow.compute as pc
+
     blank, header = np.ones(len(table), bool), np.full(len(table), table.num_columns > 1)
     for name, values in zip(table.column_names, table.columns, strict=True):
         if blank.any():
