@@ -106,15 +106,34 @@ def look_up(table: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def group_by_shard(shards: np.ndarray, bounds: np.ndarray, order: np.ndarray) -> None:
-    """A counting sort of rows. `bounds` starts as zeros, two more than there are shards."""
-    for shard in shards:
-        bounds[shard + 2] += 1
-    for shard in range(2, len(bounds)):
-        bounds[shard] += bounds[shard - 1]
-    for row in range(len(shards)):
-        order[bounds[shards[row] + 1]] = row
-        bounds[shards[row] + 1] += 1
+def copy_runs(values: np.ndarray, starts: np.ndarray, lists: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
+    """Fill some lists of `out`, each with the values from its start on."""
+    for number in range(len(lists)):
+        first, stop, ahead = offsets[lists[number]], offsets[lists[number] + 1], starts[min(number + 8, len(lists) - 1)]
+        for column in range(0, min(stop - first, 256) + 15, 16):
+            prefetch(values, ahead + column)
+        source, target = values[starts[number] :], out[first:stop]
+        for column in range(len(target)):
+            target[column] = source[column]
+
+
+@kernel
+def group_bounds(groups: np.ndarray, count: int) -> np.ndarray:
+    """Where each group starts, once rows are in the order of their groups."""
+    bounds = np.zeros(count + 1, np.int64)
+    for group in groups:
+        bounds[np.uint64(group + 1)] += 1
+    for group in range(count):
+        bounds[group + 1] += bounds[group]
+    return bounds
+
+
+@kernel
+def in_groups(values: np.ndarray | None, groups: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    """A counting sort of the values, or with none of the row numbers. `places` starts as the groups' bounds."""
+    for row in range(len(groups)):
+        place = places[groups[row]]
+        out[np.uint64(place)], places[groups[row]] = row if values is None else values[row], place + 1
 
 
 @kernel

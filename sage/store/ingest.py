@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sage.core.buffers import release_scratch
 from sage.core.errors import StoreError
 from sage.core.files import Folder, fingerprint
 from sage.core.hosts import Host, Hosts
@@ -66,6 +67,7 @@ def _release(host: Host) -> dict[str, str]:
     written = host.kept["segment"].written if "segment" in host.kept else {}
     host.kept.get("cleanup", ExitStack()).close()
     host.kept.clear()
+    release_scratch()
     return dict(written)
 
 

@@ -83,7 +83,8 @@ def _nodes_in(host: Host, name: str, run: Run) -> tuple[pa.Array, np.ndarray]:
 
 def _rows_in(host: Host, name: str, run: Run, columns: list[str], places: np.ndarray) -> pa.Table:
     nodes = host.kept[f"nodes/{name}"]
-    return pa.table({column: take_chunked(nodes.rows[column], nodes.codes(run)[places]) for column in columns})
+    codes = nodes.codes(run)[places]
+    return pa.table({column: take_chunked(nodes.rows[column], codes) for column in columns})
 
 
 def _assign(host: Host, name: str, run: Run, indices: np.ndarray) -> None:
@@ -138,7 +139,7 @@ def _store(
         table = nodes.columns(columns)
         part = pa.table([indices, nodes.ids, *table.columns], [parts.INDEX, parts.ID, *columns])
         parts.write_part(segment, parts.part_name(f"nodes/{name}", run), part)
-        return transforms.apply(part) if hosts.count == 1 else None
+        return transforms.apply(part, borrowing=True) if hosts.count == 1 else None
 
     written: Any = prefetched(write, own_runs(runs, host), thread_count())
     if hosts.count == 1:  # it would only read them back

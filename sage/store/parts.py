@@ -49,6 +49,7 @@ def part_writer(
             column_encoding={sorted_column: "DELTA_BINARY_PACKED"} if sorted_column else None,
             write_statistics=False,
             write_batch_size=1 << 14,
+            data_page_size=1 << 18,  # stays in the cache while it is encoded
             write_page_checksum=not sorted_column,
         ) as writer,
     ):

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sage.core.buffers import scratch
 from sage.core.hosts import Host, Hosts
 from sage.core.memory import budget, large
 from sage.core.ragged import offsets_of
 from sage.core.threads import parallel_map, parallel_ranges, ranges, thread_count
-from sage.kernels.ids import look_up
+from sage.kernels.ids import group_bounds, in_groups, look_up
 from sage.store import parts, sorting
 from sage.store.cache import EntryWriter
 from sage.store.kinds import Relations, counted_at, target_codes
@@ -81,17 +82,16 @@ class Routed:
         routed = []
         for at_source in range(1 + self.job.lists_sources(relation)):
             columns["owners"], columns["indices"] = (sources, targets) if at_source else (targets, sources)
-            order, bounds = sorting.grouped(look_up(self._file_of, columns["owners"]), len(self.files))
             one_kind = not (edges.directed or edges.relation)
-            if at_source and one_kind and (loops := sources == targets).any():  # a loop is listed once
-                bounds, order = offsets_of(~loops[order])[bounds], order[~loops[order]]
+            if at_source and one_kind and not (others := sources != targets).all():  # a loop is listed once
+                columns = {name: values[others] for name, values in columns.items()}
             if edges.relation:
                 columns["relations"] = (codes + at_source).take(columns["kinds"])
-            constants = _ABSENT | {"relations": codes[0] + at_source}
-            listed = {
-                name: columns[name].take(order) if name in columns else np.full(len(order), constants[name], kind)
-                for name, kind in self.columns.items()
-            }
+            files, constants = look_up(self._file_of, columns["owners"]), _ABSENT | {"relations": codes[0] + at_source}
+            bounds = group_bounds(files, len(self.files))
+            listed = {name: scratch(files.shape, kind) for name, kind in self.columns.items()}
+            for name, out in listed.items():
+                in_groups(columns[name], files, bounds.copy(), out) if name in columns else out.fill(constants[name])
             routed.append((Spill.write(self._scan.path(), listed), bounds))
         return routed
 

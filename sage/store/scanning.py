@@ -82,7 +82,9 @@ class Scan:
     def _mapped(self, table: pa.Table) -> pa.Table:
         with pa.ipc.new_file(path := str(self.path()), table.schema) as writer:
             writer.write_table(table)
-        return pa.ipc.open_file(pa.memory_map(path)).read_all()
+        mapped = pa.ipc.open_file(pa.memory_map(path)).read_all()
+        Path(path).unlink()  # so that its disk is free as soon as the table is
+        return mapped
 
     def _scan_nodes(self, name: str) -> pa.Table | None:
         nodes, tally, tables = self.job.nodes[name], self.tallies[f"nodes/{name}"], []

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from sage.core.buffers import scratch
 from sage.core.memory import large
 
 MOST_SORTED = 1 << 21
@@ -65,20 +66,23 @@ def repeats_in(owners: np.ndarray, columns: dict[str, np.ndarray]) -> np.ndarray
 
 def sort_edges(owners: np.ndarray, columns: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     if list(columns) == ["indices"] and owners.dtype == columns["indices"].dtype == np.int32:
-        halves = np.stack([columns["indices"], owners], axis=1)  # little-endian: the owner is the high half
-        halves.reshape(-1).view(np.uint64).sort()
-        return halves[:, 1].copy(), {"indices": halves[:, 0].copy()}
+        words = np.left_shift(owners, 32, out=scratch(owners.shape, np.int64), dtype=np.int64)
+        words |= columns["indices"]
+        words.sort()
+        indices = words.astype(np.int32)
+        words >>= 32
+        return words.astype(np.int32), {"indices": indices}
     order = edge_order(owners, columns)
     return owners[order], {name: values[order] for name, values in columns.items()}
 
 
 def grouped(groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows in the order of their groups, which are below `count`, and where each group starts."""
-    from sage.kernels.ids import group_by_shard
+    from sage.kernels.ids import group_bounds, in_groups
 
-    order, bounds = large(len(groups), np.int64), np.zeros(count + 2, np.int64)
-    group_by_shard(groups, bounds, order)
-    return order, bounds[:-1]
+    order, bounds = large(len(groups), np.int64), group_bounds(groups, count)
+    in_groups(None, groups, bounds.copy(), order)
+    return order, bounds
 
 
 def sorted_pieces(

@@ -6,7 +6,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from sage.core.buffers import scratch
 from sage.core.ragged import offsets_of
+
+_VECTORS = pa.large_list(pa.float32())
 
 
 @dataclass(frozen=True)
@@ -44,16 +47,36 @@ class Spill:
 
 def take_chunked(column: pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
     """column.take(rows), without the copy of the whole column that Arrow makes first."""
-    order, starts = np.argsort(rows), offsets_of(np.array([len(chunk) for chunk in column.chunks], np.int64))
-    cuts = np.searchsorted(rows[order], starts)
-    pieces = [(chunk, order[cuts[n] : cuts[n + 1]], starts[n]) for n, chunk in enumerate(column.chunks)]
-    pieces = [(chunk, places, rows[places] - start) for chunk, places, start in pieces if len(places)]
-    if pieces and column.type == pa.large_list(pa.float32()) and not column.null_count:
-        width = len(pieces[0][0][0])
-        if all((np.diff(chunk.offsets) == width).all() for chunk, _, _ in pieces):  # Arrow would take value by value
-            vectors = np.empty((len(rows), width), np.float32)
-            for chunk, places, taken in pieces:
-                vectors[places] = np.asarray(chunk.flatten()).reshape(len(chunk), width)[taken]
-            return pa.LargeListArray.from_arrays(np.arange(len(rows) + 1) * width, vectors.ravel())
-    joined = pa.chunked_array([chunk.take(taken) for chunk, _, taken in pieces], column.type)
-    return joined.combine_chunks().take(np.argsort(order))
+    starts = offsets_of(np.array([len(chunk) for chunk in column.chunks], np.int64))
+    numbers = (starts.searchsorted(rows, "right") - 1).astype(np.min_scalar_type(len(starts)))
+    order = np.argsort(numbers, kind="stable")  # a radix sort, for such small integers
+    groups = np.split(order, offsets_of(np.bincount(numbers, minlength=column.num_chunks))[1:-1])
+    pieces = [
+        (chunk, at, rows[at] - start)
+        for chunk, at, start in zip(column.chunks, groups, starts, strict=False)
+        if len(at)
+    ]
+    if column.type == _VECTORS and not any(chunk.null_count or chunk.values.null_count for chunk, _, _ in pieces):
+        return _take_vectors(pieces, len(rows))
+    joined, back = (
+        pa.chunked_array([chunk.take(taken) for chunk, _, taken in pieces], column.type),
+        np.empty_like(order),
+    )
+    back[order] = np.arange(len(order))
+    return joined.combine_chunks().take(back)
+
+
+def _take_vectors(pieces: list[tuple[pa.Array, np.ndarray, np.ndarray]], count: int) -> pa.Array:
+    """Arrow would take them value by value."""
+    from sage.kernels.ids import copy_runs
+
+    starts, lengths = [], np.empty(count, np.int64)
+    for chunk, places, taken in pieces:
+        bounds = np.asarray(chunk.offsets)
+        starts.append(bounds[taken])
+        lengths[places] = bounds[taken + 1] - starts[-1]
+    offsets = offsets_of(lengths)
+    values = scratch((offsets[-1],))
+    for (chunk, places, _), firsts in zip(pieces, starts, strict=True):
+        copy_runs(np.asarray(chunk.values), firsts, places, offsets, values)
+    return pa.LargeListArray.from_arrays(offsets, values)

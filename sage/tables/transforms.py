@@ -127,7 +127,11 @@ class Transforms:
     def token_count(self) -> int:
         return sum(len(values) for key, values in self.fitted.items() if key.endswith("/terms"))
 
-    def apply(self, table: pa.Table) -> FeatureRows:
+    def apply(self, table: pa.Table, borrowing: bool = False) -> FeatureRows:
+        """With `borrowing`, the dense part may be a read-only view of the table."""
+        return FeatureRows(self._dense(table, borrowing), *self._bags(table))
+
+    def _dense(self, table: pa.Table, borrowing: bool) -> np.ndarray:
         dense = np.zeros((len(table), self.dense_width), np.float32)
         start = 0
         for name, width in self.widths.items():
@@ -139,8 +143,11 @@ class Transforms:
                 out[:, 0] = np.nan_to_num((_numbers(values) - mean) / spread).clip(-_NUMBER_LIMIT, _NUMBER_LIMIT)
                 out[:, 1] = present
             elif width and present.any():
-                out[slice(None) if present.all() else present] = np.asarray(pc.list_flatten(values)).reshape(-1, width)
-        return FeatureRows(dense, *self._bags(table))
+                vectors = np.asarray(pc.list_flatten(values), np.float32).reshape(-1, width)
+                if borrowing and vectors.shape == dense.shape:
+                    return vectors
+                out[slice(None) if present.all() else present] = vectors
+        return dense
 
     def _bags(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each feature's terms, weighted by rarity and scaled to unit length."""
