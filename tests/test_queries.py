@@ -16,8 +16,9 @@ import pytest
 import sage
 from sage.core.errors import DataError, QueryError
 from sage.core.ragged import Ragged
-from sage.query.output import python_values, write_tables
+from sage.query.output import write_tables
 from sage.retrieval.index import Index
+from sage.tables.sources import python_values
 from tests.worlds import GENRES, genre_of, paper_job, paper_tables, shop_job
 
 QUICK = {"train": {"steps": 8}, "split": {"valid": 0, "test": 0}}

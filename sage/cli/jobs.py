@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from sage.cli.startup import spare_pandas
 from sage.core.errors import JobError
 
 Output = Annotated[str | None, Option(metavar="URL", help="Where the run's files go.")]
@@ -69,6 +70,7 @@ def run(
     """Ingest, train and publish, from a job file or from --edges."""
     from sage import api
 
+    spare_pandas()
     path, overrides = job_and_overrides(job, settings, output)
     overrides |= {"train.warm_start": True} if warm_start else {}
     flags = {

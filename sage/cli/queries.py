@@ -44,6 +44,7 @@ def in_bulk(out: str, question: "Callable[[Model], Any]") -> Any:
     from sage.api import find_own_modules
     from sage.cluster.queries import ask
 
+    spare_pandas()
     find_own_modules()
     return ask(out, question)
 
@@ -51,7 +52,8 @@ def in_bulk(out: str, question: "Callable[[Model], Any]") -> Any:
 def _show(tables: Iterable[Any], as_json: bool, to: str | None) -> None:
     import pyarrow as pa
 
-    from sage.query.output import json_text, python_values, write_tables
+    from sage.query.output import json_text, write_tables
+    from sage.tables.sources import python_values
 
     if to:
         write_tables(tables, to)

@@ -9,14 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import numpy as np
 import xxhash
 
 from sage.core.errors import MissingLibrary, StoreError
 
-_ALWAYS_READ, _HUGE_PAGE = 4 << 20, 2 << 20
+_ALWAYS_READ = 4 << 20
 
 
 def is_url(location: str) -> bool:
@@ -88,33 +87,6 @@ def noted_checksum(path: Path, digest: str | None = None) -> str:
 def _matches(path: Path, expected: str) -> bool:
     received = path.stat().st_size > _ALWAYS_READ and _receipt(path, expected).exists()
     return received or noted_checksum(path) == expected
-
-
-class Appender:
-    """Fills a file from its start, and takes its checksum on the way.
-
-    It writes whole huge pages, so that Linux can cache and map the file in those.
-    """
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self.file, self._digest, self._page, self._held = file, xxhash.xxh3_64(), np.empty(_HUGE_PAGE, np.uint8), 0
-
-    def write(self, values: Any) -> None:
-        """Bytes, or a contiguous array."""
-        rest = np.frombuffer(values, np.uint8)
-        while len(rest):
-            part, rest = rest[: _HUGE_PAGE - self._held], rest[_HUGE_PAGE - self._held :]
-            self._page[self._held : self._held + len(part)] = part
-            self._held += len(part)
-            if self._held == _HUGE_PAGE:
-                self.flush()
-
-    def flush(self) -> str:
-        """Returns the checksum so far."""
-        self._digest.update(held := self._page[: self._held].data)
-        self.file.write(held)
-        self._held = 0
-        return self._digest.hexdigest()
 
 
 def write_at(path: Path, offset: int, values: Any) -> None:

@@ -3,6 +3,7 @@
 In a sharded graph a node's owner computes it and keeps its state, and fetches its neighbours' from theirs.
 """
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -14,13 +15,14 @@ from sage.core.hosts import Host
 from sage.core.memory import large, prefer_huge_pages
 from sage.core.ragged import is_in
 from sage.core.spread import Spread, lend
-from sage.core.threads import prefetched, ranges, thread_count
+from sage.core.threads import parallel_map, ranges
 from sage.inference.states import Chunk, Pass, Rows, States
 from sage.store.graph import StoredGraph
 
 Write = Callable[[np.ndarray], None]
 _EDGES_A_CHUNK = 1 << 17
 _NODES_A_CHUNK = 1 << 12
+_MOST_WAITING = 4
 
 
 class Sink:
@@ -56,17 +58,38 @@ def _extent(graph: StoredGraph, step: Pass, name: str) -> range:
 
 
 class _Output:
-    """A state's rows for a span of positions. They come in order, and those that never come are zero."""
+    """A state's rows for a span of positions, written in order as their pieces are `done`. Other rows are zero.
 
-    def __init__(self, span: range, values: np.ndarray, write: Write) -> None:
-        self.span, self.values, self._write, self._next = span, values, write, span.start
+    A thread that finds another one writing leaves its piece to that one: two writers would spin on the file's lock.
+    """
 
-    def put(self, start: int, part: np.ndarray) -> None:
-        assert start >= self._next
+    def __init__(self, span: range, done: set[int], values: np.ndarray, write: Write) -> None:
+        self.span, self.values, self._done, self._write = span, values, done, write
+        self._lock, self._parts, self._piece, self._next = threading.Lock(), dict[int, Any](), 0, span.start
+
+    def add(self, piece: int, start: int, part: np.ndarray) -> None:
+        self._parts[piece] = start, part
+
+    def catch_up(self) -> None:
+        if not self._lock.acquire(blocking=len(self._parts) > _MOST_WAITING):
+            return
+        try:
+            while self._piece in self._done:
+                if self._piece in self._parts:
+                    self._put(*self._parts.pop(self._piece))
+                self._piece += 1
+        finally:
+            self._lock.release()
+
+    def _put(self, start: int, part: np.ndarray) -> None:
         for first, stop in ranges(start - self._next, _NODES_A_CHUNK):
             self._write(np.zeros((stop - first, part.shape[1]), np.float32))
         self._write(part)
         self._next = start + len(part)
+
+    def finish(self) -> None:
+        self.catch_up()
+        self._put(self.span.stop, self.values[:0])
 
 
 def _sweep_share(
@@ -80,24 +103,33 @@ def _sweep_share(
         for start in range(first, last, _NODES_A_CHUNK)
     ]
 
-    def compute(piece: tuple[str, int, int]) -> dict[str, np.ndarray]:
-        node_type, start, stop = piece
-        positions = np.arange(start, stop, dtype=lists.indices.dtype)
-        return step.compute(stored_chunk(graph, node_type, positions, lists.rows(start, stop)), states)
+    lock, opened, done = threading.Lock(), dict[tuple[str, range], _Output](), set[int]()
 
-    opened = dict[tuple[str, range], _Output]()
-    with ExitStack() as files:  # one thread writes, since writers of one file would spin on its lock
-        for (node_type, start, _), outputs in zip(pieces, prefetched(compute, pieces, thread_count()), strict=True):
-            for name, values in outputs.items():
-                extent = _extent(graph, step, name)
-                span = owned[node_type] if graph.sharded else extent
-                if (name, span) not in opened:
-                    rows = range(span.start - extent.start, span.stop - extent.start)
-                    place = (Sink() if name in step.passing else sink).rows(name, rows, values.shape[1], span == extent)
-                    opened[name, span] = _Output(span, *files.enter_context(place))
-                opened[name, span].put(start, values)
+    def output_of(name: str, node_type: str, width: int) -> _Output:
+        extent = _extent(graph, step, name)
+        span = owned[node_type] if graph.sharded else extent
+        with lock:
+            if (name, span) not in opened:
+                rows = range(span.start - extent.start, span.stop - extent.start)
+                place = (Sink() if name in step.passing else sink).rows(name, rows, width, span == extent)
+                opened[name, span] = _Output(span, done, *files.enter_context(place))
+        return opened[name, span]
+
+    def compute(number: int) -> None:
+        node_type, start, stop = pieces[number]
+        positions = np.arange(start, stop, dtype=lists.indices.dtype)
+        parts = step.compute(stored_chunk(graph, node_type, positions, lists.rows(start, stop)), states)
+        outputs = {output_of(name, node_type, part.shape[1]): part for name, part in parts.items()}
+        for output, part in outputs.items():
+            output.add(number, start, part)
+        done.add(number)
+        for output in outputs:
+            output.catch_up()
+
+    with ExitStack() as files:
+        parallel_map(compute, range(len(pieces)))
         for output in opened.values():
-            output.put(output.span.stop, output.values[:0])
+            output.finish()
     made: list[tuple[str, Any]] = []
     for (name, span), output in opened.items():
         start, values = span.start - _extent(graph, step, name).start, output.values

@@ -69,7 +69,8 @@ def _backward(
 ) -> tuple[np.ndarray, Tensor, Tensor]:
     """The gradients of the inputs whose columns of the weight are `wanted`, of the weight, and of the bias."""
     (rows, width), (matrix, bf16) = inputs.shape, _operand(wanted, len(inputs))
-    for_inputs = scratch((rows, wanted.shape[1]))
+    spent = step.gather is not None and wanted.shape[1] == width  # each piece is read before it is overwritten
+    for_inputs = inputs if spent else scratch((rows, wanted.shape[1]))
     parts = scratch((min(_MOST_PARTS, max(1, rows // _ROWS_A_PART)), width + 1, outputs.shape[1]))
     arguments = (gradient, lists.arrays(), inputs, outputs, matrix, step.floor, bf16, for_inputs, parts)
     _on_threads(dense.backward, outputs.size * (width + wanted.shape[1]), *arguments)

@@ -17,7 +17,7 @@ from sage.core.errors import QueryError
 from sage.core.files import Folder, absolute
 from sage.core.spread import Spread
 from sage.core.threads import parallel_map, prefetched, ranges
-from sage.tables.sources import is_list
+from sage.tables.sources import python_values
 
 EXPORT_FORMAT = 1
 _BYTES_A_FILE = 128 << 20
@@ -46,26 +46,6 @@ def _as_json(value: Any) -> Any:
     return value if isinstance(value, int | str | None) else str(value)
 
 
-def _without_nanoseconds(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_struct(kind):
-        return pa.struct([it.with_type(_without_nanoseconds(it.type)) for it in kind])
-    if pa.types.is_map(kind):
-        return pa.map_(_without_nanoseconds(kind.key_type), _without_nanoseconds(kind.item_type))
-    if is_list(kind) and (inner := _without_nanoseconds(kind.value_type)) != kind.value_type:
-        return pa.large_list(inner)
-    return pa.string() if getattr(kind, "unit", None) == "ns" else kind
-
-
-def python_values(values: pa.ChunkedArray) -> list[Any]:
-    """Times with nanoseconds come as text: Python's own stop at microseconds, and pandas may be absent."""
-    kind = _without_nanoseconds(values.type)
-    if kind != values.type and (
-        pa.types.is_nested(kind) or (np.asarray(values.cast(pa.int64()).fill_null(0)) % 1000).any()
-    ):
-        values = values.cast(kind)
-    return list(values.to_pylist())
-
-
 def json_rows(table: pa.Table) -> list[dict[str, Any]]:
     """With only values that JSON has."""
     columns = []
@@ -89,7 +69,7 @@ def _for_spreadsheets(table: pa.Table) -> pa.Table:
         kind = values.type
         if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType) or "binary" in str(kind):
             spell = partial(json.dumps, ensure_ascii=False, default=str) if pa.types.is_nested(kind) else str
-            values = pa.array([None if it is None else spell(it) for it in values.to_pylist()], pa.string())
+            values = pa.array([None if it is None else spell(it) for it in python_values(values)], pa.string())
         if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
             values = pc.replace_substring_regex(values, _FORMULA_ID if name in ("query", "id") else _FORMULA, r"'\1")
         columns.append(values)

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from sage.core.errors import StoreError
-from sage.core.files import Appender, Folder, fingerprint, noted_checksum
+from sage.core.files import Folder, fingerprint, noted_checksum
 from sage.core.memory import reserve
 from sage.store.cache import Cache, EntryWriter
 
@@ -71,19 +72,21 @@ class Segment:
             self.written[name] = noted_checksum(path)
 
     @contextmanager
-    def appending(self, name: str, shape: tuple[int, int]) -> Iterator[tuple[np.ndarray, Callable[[Any], None]]]:
+    def appending(self, name: str, shape: tuple[int, int]) -> Iterator[tuple[np.ndarray, Callable[[np.ndarray], None]]]:
         """A float32 .npy file, mapped, and a function that adds its next rows. Read it once the block has ended."""
+
+        def append(rows: np.ndarray) -> None:
+            digest.update(rows)  # now, while they are in the cache
+            file.write(rows.data)
+
         with self.folder.writing(name) as path:
             mapped = np.lib.format.open_memmap(path, "w+", np.float32, shape)
             with path.open("r+b") as file:
-                header, appender = file.read(mapped.offset), Appender(file)
                 reserve(file, mapped.offset + mapped.nbytes)  # writes are faster into blocks that exist
-                file.seek(0)
-                appender.write(header)
-                yield np.asarray(mapped), appender.write
-                digest = appender.flush()
+                digest = xxhash.xxh3_64(file.read(mapped.offset))
+                yield np.asarray(mapped), append
                 assert file.tell() == mapped.offset + mapped.nbytes
-            self.written[name] = noted_checksum(path, digest)
+            self.written[name] = noted_checksum(path, digest.hexdigest())
 
     def put_array(self, name: str, values: np.ndarray) -> None:
         with self.writing(f"{name}.npy") as path:

@@ -16,7 +16,7 @@ from sage.core.sections import Edges, Feature, Nodes
 from sage.tables.expressions import Condition
 from sage.tables.ids import missing_ids, read_ids
 from sage.tables.pretrained import encode_text, encoded_column
-from sage.tables.sources import Rows, Source, is_list, is_text, match_column
+from sage.tables.sources import Rows, Source, is_list, is_text, match_column, python_values
 from sage.tables.transforms import split_tags
 from sage.tables.values import Values, trimmed
 
@@ -207,7 +207,7 @@ def _cast(values: pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedAr
     if values.null_count == len(values):
         return pa.nulls(len(values), kind)
     if is_list(values.type) and not is_list(kind):  # tags, spelled as a CSV writer would
-        spelled = [None if tags is None else json.dumps(tags, ensure_ascii=False) for tags in values.to_pylist()]
+        spelled = [None if tags is None else json.dumps(tags, ensure_ascii=False) for tags in python_values(values)]
         return pa.array(spelled, kind)
     return values.cast(kind)
 
@@ -236,12 +236,12 @@ def like_stored(table: pa.Table, stored: pa.Schema, features: dict[str, Feature]
 
 
 def _oddest(values: pa.ChunkedArray, kind: pa.DataType) -> Any:
-    for value in (filled := values.drop_null())[:10_000]:
+    for row, value in enumerate((filled := values.drop_null())[:10_000]):
         try:
             value.cast(kind)
         except pa.ArrowException:
-            return value.as_py()
-    return filled[0].as_py()
+            return python_values(filled[row : row + 1])[0]
+    return python_values(filled[:1])[0]
 
 
 def loosened(edges: Edges, source: Source) -> Edges:

@@ -48,7 +48,7 @@ class Rows:
         """An error about the first bad row. `{}` in the problem stands for its value."""
         row = int(np.argmax(np.asarray(bad)))
         number = self.first_row + (row if self.kept is None else int(self.kept[row]))
-        value = self.table[column][row].as_py()
+        value = python_values(self.table[column][row : row + 1])[0]
         shown = "(empty)" if value is None else repr(value)[:80]
         return DataError(f"{self.place}: column {column!r}, row {number} (from 0): {problem.replace('{}', shown)}")
 
@@ -80,6 +80,26 @@ def is_text(kind: pa.DataType) -> bool:
 
 def is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def without_nanoseconds(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct([it.with_type(without_nanoseconds(it.type)) for it in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(without_nanoseconds(kind.key_type), without_nanoseconds(kind.item_type))
+    if is_list(kind) and (inner := without_nanoseconds(kind.value_type)) != kind.value_type:
+        return pa.large_list(inner)
+    return pa.string() if getattr(kind, "unit", None) == "ns" else kind
+
+
+def python_values(values: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """Times with nanoseconds come as text: Python's own stop at microseconds, and pandas may be absent."""
+    kind = without_nanoseconds(values.type)
+    if kind != values.type and (
+        pa.types.is_nested(kind) or (np.asarray(values.cast(pa.int64()).fill_null(0)) % 1000).any()
+    ):
+        values = values.cast(kind)
+    return list(values.to_pylist())
 
 
 def match_column(name: str, available: list[str]) -> str | None:

@@ -20,6 +20,7 @@ from sage.store.kinds import counted_at
 from sage.store.live import LiveGraph
 from sage.store.versions import Version
 from sage.store.window import EXPIRED, cutoffs
+from sage.tables.sources import without_nanoseconds
 
 Counts = dict[str, dict[str, int]]  # such as {"edges added": {"rated": 5}}
 _NONE = np.empty(0, np.int64)
@@ -54,7 +55,9 @@ def _changed_nodes(graph: LiveGraph, request: Request) -> Counter[str]:
         name, known = chunk.node_type, chunk.positions[chunk.positions < graph.num_nodes]
         before, after = graph.node_rows(name, graph.rows(name, known)), request.columns[name][: len(known)]
         if len(known) and not before.cast(after.schema).equals(after):
-            changed[name] = sum(old != new for old, new in zip(before.to_pylist(), after.to_pylist(), strict=True))
+            rows = ([it.cast(without_nanoseconds(it.type)) for it in table.columns] for table in (before, after))
+            olds, news = (pa.table(it, before.column_names).to_pylist() for it in rows)
+            changed[name] = sum(old != new for old, new in zip(olds, news, strict=True))
     return +changed
 
 
