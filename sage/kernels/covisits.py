@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sage.kernels.bits import WORD, tally
 from sage.kernels.jit import inline, kernel
 
 
@@ -131,9 +132,9 @@ def ridge_weights(
     width = neighbours.shape[1]
     gram = np.empty((width + 1, width + 1), np.float32)
     scale = np.empty(width + 1, np.float32)
-    # Each user's columns so far, as a linked list.
-    head = np.full(num_users, -1, np.int32)
-    links = np.empty(((width + 1) * max_users, 3), np.int32)
+    assert width <= WORD
+    columns_of, shared = np.zeros(num_users, np.uint64), np.empty(WORD, np.int16)
+    touched = np.empty((width + 1) * max_users, np.uint32)
     for row in range(len(neighbours)):
         size = 0
         while size < width and neighbours[row, size] >= 0:
@@ -144,18 +145,15 @@ def ridge_weights(
             start = item_indptr[item]
             degree = item_indptr[item + 1] - start
             scale[a] = np.sqrt(max(1.0, degree / max_users))
-            gram[a] = 0
-            for user in item_users[start : start + min(degree, max_users)]:
-                link = head[user]
-                links[count, 0], links[count, 1], links[count, 2] = link, a, user
-                head[user] = count
+            shared[:], bit = 0, np.uint64(a < size) << np.uint64(a % WORD)
+            for edge in range(np.uint64(start), np.uint64(start + min(degree, max_users))):
+                touched[np.uint64(count)] = user = np.uint32(item_users[edge])
+                tally(shared, columns_of[user])
+                columns_of[user] |= bit
                 count += 1
-                while link >= 0:
-                    gram[a, links[link, 1]] += 1
-                    link = links[link, 0]
-            for b in range(a):
-                gram[a, b] *= scale[a] * scale[b]
+            for b in range(np.uint64(a)):
+                gram[a, b] = np.float32(shared[b]) * (scale[a] * scale[b])
             gram[a, a] = degree * (1 + dropout) + penalty
-        for link in range(count):
-            head[links[link, 2]] = -1
+        for user in touched[:count]:
+            columns_of[user] = 0
         _regress_last(gram, size, out[row])

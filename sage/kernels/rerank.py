@@ -3,7 +3,7 @@
 import numpy as np
 
 from sage.kernels.covisits import insert_top
-from sage.kernels.jit import inline, kernel
+from sage.kernels.jit import inline, kernel, prefetch, prefetch_row
 
 # The channels of `history_features`.
 RIDGE, RIDGE_RECENT, RIDGE_WEIGHTED, NEAREST, PEERS, PEERS_RECENT, SEEN, SEEN_RECENT = range(8)
@@ -12,13 +12,33 @@ HALF_RECENT = 10  # An edge with this many after it in a history counts half.
 
 
 @inline
+def _home(keys: np.ndarray, key: int) -> int:
+    return (key * 2654435761 >> 15) & (len(keys) - 1)
+
+
+@inline
 def _slot(keys: np.ndarray, key: int) -> int:
     """Where key is, or would go, in a hash table whose size is a power of two."""
-    mask = len(keys) - 1
-    slot = (key * 2654435761 >> 15) & mask
+    slot = _home(keys, key)
     while keys[slot] >= 0 and keys[slot] != key:
-        slot = (slot + 1) & mask
+        slot = (slot + 1) & (len(keys) - 1)
     return slot
+
+
+@inline
+def _maybe_in(keys: np.ndarray, ids: np.ndarray, places: np.ndarray) -> int:
+    """List and count the places of the ids whose first slot is taken: few are, and a branch would mispredict."""
+    count = np.uint64(0)
+    for place in range(np.uint64(len(ids))):
+        places[count] = place
+        count += np.uint64((keys[np.uint64(_home(keys, ids[place]))] >= 0) & (ids[place] >= 0))
+    return np.int64(count)
+
+
+@inline
+def _first_edges(indptr: np.ndarray, row: int, most: int) -> range:
+    """Unsigned, which spares each index a check for negatives."""
+    return range(np.uint64(indptr[row]), np.uint64(min(indptr[row + 1], indptr[row] + most)))
 
 
 @inline
@@ -57,15 +77,15 @@ def history_features(
     while slots < 8 * max_history:  # Mostly empty, so a miss takes one probe.
         slots *= 2
     keys, entry_at = np.empty(slots, np.int32), np.empty(slots, np.int32)
-    past = np.empty((max_history, 3), np.float32)  # Latest recency; summed weight, recency.
-    touched = np.empty(max_history * max_users + 1, np.int32)
+    past = np.empty((max_history, 4), np.float32)  # Latest recency; summed weight, recency; that weight's log.
+    touched, ranks = np.empty(max_history * max_users + 1, np.uint32), np.empty(neighbours.shape[1], np.uint32)
     for query in range(len(candidates)):
         end = indptr[query + 1]
         length = min(end - indptr[query], max_history)
         unit = 0.0
         if len(weights):
-            for edge in range(end - length, end):
-                unit += weights[edge] / length
+            for weight in weights[end - length : end]:
+                unit += weight / length
         keys[:] = -1
         count = 0
         for age in range(length):
@@ -75,45 +95,48 @@ def history_features(
             if keys[slot] < 0:
                 keys[slot], entry_at[slot] = item, age
                 past[age, 0], past[age, 1], past[age, 2] = recency, 0, 0
-                start = item_indptr[item]
-                degree = item_indptr[item + 1] - start
-                rarity = 1 / np.sqrt(degree)
-                for user in item_users[start : start + min(degree, max_users)]:
-                    touched[count] = user
+                rarity = np.float32(1 / np.sqrt(item_indptr[item + 1] - item_indptr[item]))
+                for edge in _first_edges(item_indptr, item, max_users):
+                    touched[np.uint64(count)] = user = np.uint32(item_users[edge])
                     count += overlap[user, 0] == 0
                     overlap[user, 0] += rarity * user_scale[user]
-                    overlap[user, 1] += rarity * user_scale[user] * recency
+                    overlap[user, 1] += rarity * user_scale[user] * np.float32(recency)
             weight = 1.0
             if len(weights):
                 weight = np.log2(1 + weights[end - 1 - age] / unit) if unit > 0 else 1.0
             past[entry_at[slot], 1] += weight
             past[entry_at[slot], 2] += recency
+            past[entry_at[slot], 3] = np.log2(1 + past[entry_at[slot], 1])
 
         for column, item in enumerate(candidates[query]):
+            following = candidates[query, min(column + 1, candidates.shape[1] - 1)]
+            if following >= 0:
+                prefetch_row(neighbours, following)
+                prefetch_row(ridge, following)
+                prefetch_row(similarity, following)
+                prefetch(item_users, item_indptr[following])
             if item < 0:
                 continue
-            cell = out[:, query, column]
-            for rank, other in enumerate(neighbours[item]):
-                if other < 0:
-                    break
-                slot = _slot(keys, other)
+            plain = recent = weighted = nearest = np.float32(0)
+            for rank in ranks[: _maybe_in(keys, neighbours[item], ranks)]:
+                slot = _slot(keys, neighbours[item, rank])
                 if keys[slot] >= 0:
-                    cell[RIDGE] += ridge[item, rank]
-                    cell[RIDGE_RECENT] += ridge[item, rank] * past[entry_at[slot], 0]
-                    cell[RIDGE_WEIGHTED] += ridge[item, rank] * np.log2(1 + past[entry_at[slot], 1])
-                    cell[NEAREST] = max(cell[NEAREST], similarity[item, rank])
+                    plain += ridge[item, rank]
+                    recent += ridge[item, rank] * past[entry_at[slot], 0]
+                    weighted += ridge[item, rank] * past[entry_at[slot], 3]
+                    nearest = max(nearest, similarity[item, rank])
+            cell = out[:, query, column]
+            cell[RIDGE], cell[RIDGE_RECENT], cell[RIDGE_WEIGHTED], cell[NEAREST] = plain, recent, weighted, nearest
             slot = _slot(keys, item)
             if keys[slot] >= 0:
                 # No peers' votes for a seen item: a known user would vote for their own.
                 cell[SEEN], cell[SEEN_RECENT] = past[entry_at[slot], 1], past[entry_at[slot], 2]
                 continue
-            start = item_indptr[item]
-            degree = item_indptr[item + 1] - start
             peers = recent = np.float32(0)
-            for user in item_users[start : start + min(degree, max_users)]:
-                peers += overlap[user, 0] * overlap[user, 0]
-                recent += overlap[user, 1] * overlap[user, 1]
-            scale = max(1.0, degree / max_users)
+            for edge in _first_edges(item_indptr, item, max_users):
+                peers += overlap[np.uint32(item_users[edge]), 0] ** 2
+                recent += overlap[np.uint32(item_users[edge]), 1] ** 2
+            scale = max(1.0, (item_indptr[item + 1] - item_indptr[item]) / max_users)
             cell[PEERS], cell[PEERS_RECENT] = peers * scale, recent * scale
         for user in touched[:count]:
             overlap[user, 0] = overlap[user, 1] = 0
@@ -132,6 +155,7 @@ def spread(
     while slots < 8 * candidates.shape[1]:
         slots *= 2
     keys, column_at = np.empty(slots, np.int32), np.empty(slots, np.int32)
+    ranks = np.empty(neighbours.shape[1], np.uint32)
     for query in range(len(candidates)):
         keys[:] = -1
         for column, item in enumerate(candidates[query]):
@@ -141,10 +165,8 @@ def spread(
         for column, item in enumerate(candidates[query]):
             if item < 0 or strength[query, column] == 0:
                 continue
-            for rank, other in enumerate(neighbours[item]):
-                if other < 0:
-                    break
-                slot = _slot(keys, other)
+            for rank in ranks[: _maybe_in(keys, neighbours[item], ranks)]:
+                slot = _slot(keys, neighbours[item, rank])
                 if keys[slot] >= 0:
                     out[query, column_at[slot]] += strength[query, column] * similarity[item, rank]
 
@@ -173,7 +195,7 @@ def extra_candidates(
     No item repeats a candidate. overlap (users,) and votes (items,) are scratch zeros, and
     are left as zeros. Only exclude_seen reads more than max_history edges of a history.
     """
-    touched = np.empty(max(max_users, max_peers) * max_history + 1, np.int32)
+    touched = np.empty(max(max_users, max_peers) * max_history + 1, np.uint32)
     peers, closeness = np.empty(max_peers, np.int32), np.empty(max_peers, np.float32)
     best = np.empty(out.shape[1] - len(trending), np.float32)
     for query in range(len(candidates)):
@@ -184,11 +206,9 @@ def extra_candidates(
             if votes[item] < 0:  # A repeat.
                 continue
             votes[item] = -1
-            start = item_indptr[item]
-            degree = item_indptr[item + 1] - start
-            rarity = 1 / np.sqrt(degree)
-            for user in item_users[start : start + min(degree, max_users)]:
-                touched[count] = user
+            rarity = np.float32(1 / np.sqrt(item_indptr[item + 1] - item_indptr[item]))
+            for edge in _first_edges(item_indptr, item, max_users):
+                touched[np.uint64(count)] = user = np.uint32(item_users[edge])
                 count += overlap[user] == 0
                 overlap[user] += rarity * user_scale[user]
         peers[:], closeness[:] = -1, 0
