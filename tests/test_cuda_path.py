@@ -91,7 +91,7 @@ def test_classifier_step_matches(papers, aggregator):
 
 def test_step_matches_when_only_hub_features_fit_on_the_device(papers, monkeypatch):
     expected = one_step(papers(), torch.device("cpu"))
-    monkeypatch.setattr(feed, "_device_budget", lambda device: 20 * 12 * 4)
+    monkeypatch.setattr(feed, "device_budget", lambda device: 20 * 12 * 4)
     with device_path():
         torch.testing.assert_close(one_step(papers(), DEVICE), expected, rtol=1e-3, atol=1e-5)
 

@@ -1,11 +1,13 @@
 """A trained network applied to chunks of nodes. Only this part of inference needs torch."""
 
+import threading
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from sage.core.adjacency import Adjacency
 from sage.core.blocks import Block, to_device
@@ -16,6 +18,7 @@ from sage.core.seeds import derive
 from sage.inference.states import MOST_NEIGHBOURS, Chunk, Pass, Rows, States
 from sage.kernels.host import unit
 from sage.kernels.products import multiply
+from sage.nn.compute import device_budget
 from sage.nn.inputs import InputBatch
 from sage.nn.ops import neighbour_mean
 from sage.sampling.batches import edgeless_block, relabel
@@ -55,6 +58,8 @@ class Layers:
     def __init__(self, graph: StoredGraph, view: str, network: Network, gates: np.ndarray) -> None:
         self.graph, self.view, self.network, self.gates = graph, view, network, gates
         self.fanouts = (graph.job.model.fanouts or [])[::-1]
+        self._lock = threading.Lock()
+        self._table: tuple[np.ndarray | None, Tensor | None] = None, None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Layers, (self.graph, self.view, self.network, self.gates)
@@ -112,17 +117,23 @@ class Layers:
             return block if lists.feature_rows is None else replace(block, features=self.gates[lists.feature_rows])
         return replace(block, weights=lists.gated_weights(self.gates))
 
-    def _sources(self, depth: int, chunk: Chunk, states: States) -> tuple[np.ndarray, Block]:
+    def _placed(self, values: np.ndarray) -> Tensor | None:
+        """A pass's whole input on the network's device, if it fits there."""
+        with self._lock:
+            if self._table[0] is not values:
+                self._table = values, None  # frees the pass before's
+                if values.nbytes < device_budget(self.network.device):
+                    self._table = values, torch.from_numpy(values).to(self.network.device)
+            return self._table[1]
+
+    def _sources(self, depth: int, chunk: Chunk, states: States) -> tuple[np.ndarray | Tensor, Block]:
         """A layer's arguments."""
         name, encoder = f"layer-{depth}", self.network.encoder
         if encoder.reads == "neighbours":
             block = self._block(depth, chunk)
-            if (
-                encoder.fused
-                and not (len(states.positions) or self.graph.sharded)
-                and self.network.device.type == "cpu"
-            ):
-                return states.stored[name].values, block
+            whole = encoder.fused and not (len(states.positions) or self.graph.sharded)
+            if whole and (table := self._placed(states.stored[name].values)) is not None:
+                return table, block
             others, local = relabel(block.indices[:0], block.indices, 1 << 62)
             nodes = np.concatenate([chunk.positions, others])
             block = replace(block, src_nodes=nodes, indices=local + local.dtype.type(len(chunk)))
@@ -154,8 +165,7 @@ class Layers:
 
     def _narrows(self, states: States) -> bool:
         """Whether the last layer's input is kept as its two projections. Requests follow what the export did."""
-        exporting = not len(states.positions) and self.network.device.type == "cpu"
-        return _MESSAGES in states or (exporting and self._projections is not None)
+        return _MESSAGES in states or (not len(states.positions) and self._projections is not None)
 
     @torch.no_grad()
     def _outputs(self, depth: int, chunk: Chunk, states: States) -> np.ndarray:
@@ -166,7 +176,7 @@ class Layers:
             pooled = neighbour_mean(torch.from_numpy(table), replace(block, indices=torch.from_numpy(rows))).numpy()
             return np.add(pooled, states.own(_OWN, chunk), out=pooled)
         h, block = self._sources(depth, chunk, states)
-        sources, moved = torch.from_numpy(h).to(network.device), to_device(block, network.device)
+        sources, moved = torch.as_tensor(h, device=network.device), to_device(block, network.device)
         return network.encoder.layer(depth, sources, moved).float().cpu().numpy()
 
     def _inner_states(self, depth: int, outputs: np.ndarray, states: States) -> dict[str, np.ndarray]:

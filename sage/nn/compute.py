@@ -38,6 +38,11 @@ def choose_device(wanted: str) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if use_gpu else torch.device("cpu")
 
 
+def device_budget(device: torch.device) -> int:
+    """The most bytes that one table may take there."""
+    return torch.cuda.mem_get_info(device)[0] // 3 if device.type == "cuda" else 1 << 62
+
+
 def _has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))

@@ -14,7 +14,7 @@ from sage.core.memory import budget, prefer_huge_pages
 from sage.core.ragged import kept_offsets, offsets_of, owners_of
 from sage.core.seeds import derive, uniform
 from sage.kernels.host import take_rows
-from sage.nn.compute import on_host
+from sage.nn.compute import device_budget, on_host
 from sage.nn.inputs import InputBatch, InputGroup
 from sage.sampling.batches import edgeless_block, relabel, sample_batch
 from sage.sampling.degrees import Degrees
@@ -62,10 +62,6 @@ def input_group(
     return InputGroup(name, rows, None if ids is None else np.maximum(ids, 0), scales, tokens, bags, dense)
 
 
-def _device_budget(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[0] // 3 if device.type == "cuda" else 1 << 62
-
-
 def _most_read(adjacency: Adjacency, nodes: range, count: int) -> np.ndarray:
     """The rows of the nodes that are most often someone's neighbour, judged by a sample of the edges."""
     sample = adjacency.spaced("indices", range(len(adjacency)), 1 << 23)
@@ -100,7 +96,7 @@ class Feed:
     def _place_features(self, adjacency: Adjacency) -> None:
         """Put on the device what fits: the features or else the hubs', and then the graph."""
         network, dense = self._network, next(iter(self._features.values())).dense
-        room = _device_budget(network.device) // (4 * dense.shape[1])
+        room = device_budget(network.device) // (4 * dense.shape[1])
         if self.graph.sharded:
             network.features = torch.empty(0)
             return
@@ -111,7 +107,7 @@ class Feed:
             dense = dense[hubs]
         network.features = torch.from_numpy(dense).to(network.device)
         plain = type(self.sampler) is Neighbours and not adjacency.columns().keys() - {"indices", "times"}
-        fits = adjacency.indices.nbytes + 24 * len(adjacency) < _device_budget(network.device)
+        fits = adjacency.indices.nbytes + 24 * len(adjacency) < device_budget(network.device)
         if plain and fits and self._reads_table and not on_host(network.features) and not self.graph.job.predicts_links:
             from sage.sampling.device import DeviceSampler
 
