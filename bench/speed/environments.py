@@ -11,11 +11,15 @@ from bench.speed.workspace import WORK
 OWN = "sage"
 _PIP = ["-m", "pip", "install", "--quiet", "--no-compile"]
 _PACKAGES = {
-    OWN: ["sage-graph", "torch", "numpy", "numba", "pyarrow", "dgl", "implicit", "faiss-cpu", "pandas", "ray"],
+    OWN: [
+        *("sage-graph", "torch", "triton", "numpy", "numba", "pyarrow"),
+        *("dgl", "torch-geometric", "implicit", "faiss-cpu", "pandas", "ray"),
+    ],
     "dgl2": ["dgl", "torch"],
     "pyg": ["torch-geometric", "pyg-lib", "torch"],
 }
-_VERSIONS = "import sys, json, importlib.metadata as m; print(json.dumps({it: m.version(it) for it in sys.argv[1:]}))"
+_VERSIONS = """import sys, json, importlib.metadata as m
+print(json.dumps({it: m.version(it) for it in sys.argv[1:] if any(m.distributions(name=it))}))"""
 
 
 def _folder(name: str) -> Path:

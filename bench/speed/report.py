@@ -3,23 +3,29 @@
 import os
 import platform
 import re
+import subprocess
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from bench.speed.rows import LIMITS, PRODUCTS, ROWS
+from bench.speed.rows import GPU_ROWS, LIMITS, PRODUCTS, ROWS
 from bench.speed.schema import Row, duration, value
 
 Results = dict[str, Any]
+_WITH_RATIOS = "Work, Who, Median, Range, Peak memory, Time over Sage's, Work done"
 
 
-def describe_machine() -> str:
+def describe_machine(gpu: bool = False) -> str:
     about = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     name = next(iter(re.findall(r"model name\s*: (.*)", about)), platform.machine())
     features = [flag for flag in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if flag in about.split()]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
     parts = [name, f"{cores} cores", *features, f"{memory:.0f} GiB", platform.system()]
+    if gpu:
+        parts[:0] = subprocess.check_output(
+            ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], text=True
+        ).splitlines()[:1]
     return f"{', '.join(parts)}, Python {platform.python_version()}"
 
 
@@ -75,6 +81,37 @@ def summary(results: Results, row: Row) -> str:
     return "\n  ".join([heading, *lines, *verdicts, *problems(results, [row])]).replace("**", "")
 
 
+def _machine(results: Results) -> str:
+    versions = (
+        f"- Environment `{name}`: {', '.join(f'{package} {version}' for package, version in packages.items())}"
+        for name, packages in results["versions"].items()
+    )
+    return "\n".join([f"- {results['machine']}", *versions])
+
+
+def _origin(results: Results, command: str) -> str:
+    dates = sorted({it["measured"][:10] for it in results["rows"].values()})
+    warning = " **These are the tiny inputs of `--quick`: the figures mean nothing.**" * results["quick"]
+    return f"Written by `{command}` on {', '.join(dates)}; `--only ROW` measures one row again.{warning}"
+
+
+def _checks(results: Results, rows: list[Row]) -> str:
+    return "\n".join(f"- {it}" for it in problems(results, rows)) or "Every contender ran, and did the same work."
+
+
+def gpu_markdown(results: Results) -> str:
+    sections = [
+        "# Speed on a GPU",
+        _origin(results, "python -m bench.speed --gpu"),
+        _table(_WITH_RATIOS, _figures(results, GPU_ROWS, True)),
+        _checks(results, GPU_ROWS),
+        "## The machine",
+        _machine(results),
+        Path(__file__).with_name("gpu_method.md").read_text("utf-8"),
+    ]
+    return "\n\n".join(sections)
+
+
 def markdown(results: Results) -> str:
     targets = (
         [title, f"`{row.name}`", duration(value(ours)) if ours else "", part["target"], part["result"]]
@@ -83,25 +120,19 @@ def markdown(results: Results) -> str:
         if row.target
     )
     peers, alone = ([it for it in ROWS if it.has_peers == wanted and it is not LIMITS] for wanted in (True, False))
-    versions = "\n".join(
-        f"- Environment `{name}`: {', '.join(f'{package} {version}' for package, version in packages.items())}"
-        for name, packages in results["versions"].items()
-    )
-    dates = sorted({it["measured"][:10] for it in results["rows"].values()})
     sections = [
         "# Speed",
-        f"Written by `python -m bench.speed` on {', '.join(dates)}; `--only ROW` measures one row again."
-        + " **These are the tiny inputs of `--quick`: the figures mean nothing.**" * results["quick"],
+        _origin(results, "python -m bench.speed"),
         "![Sage beside its peers](speed.png)",
         "## Targets",
         _table("Work, Row, Sage, Target (and measured), Result", targets),
-        "\n".join(f"- {it}" for it in problems(results, ROWS)) or "Every contender ran, and did the same work.",
+        _checks(results, ROWS),
         "## Beside the peers",
-        _table("Work, Who, Median, Range, Peak memory, Time over Sage's, Work done", _figures(results, peers, True)),
+        _table(_WITH_RATIOS, _figures(results, peers, True)),
         "## Sage alone",
         _table("Work, Variant, Median, Range, Peak memory, Work done", _figures(results, alone, False)),
         "## The machine",
-        f"- {results['machine']}\n{versions}",
+        _machine(results),
         _table("Limit, Work, Median, Rate", _limits(results)),
         Path(__file__).with_name("method.md").read_text("utf-8"),
     ]

@@ -5,10 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from bench.speed.schema import FASTEST_PEER, Contender, Goal, Row
-from bench.speed.workspace import SHAPES, WIDE_FEATURES
+from bench.speed.workspace import GRAPHS, SHAPES, WIDE_FEATURES
 
 DGL, PRODUCTS = "DGL 1.1.3", "matrix products alone"
-_GRAPHS = {"power-law": "power-law graph", "gowalla": "Gowalla"}
 _SHOPS = {"shop-10m": "10M edges", "shop-1m": "1M edges"}
 _EDGES = {"graph edges": 0.0, "first-hop edges": 0.0, "edges": 0.02}
 _LOSS = {"loss": 0.1}
@@ -47,7 +46,7 @@ def _on_graph(graph: str) -> Iterator[Row]:
 
     def row(name: str, title: str, *rest: Any, headline: bool = large, **options: Any) -> Row:
         options.setdefault("most_rounds", None if large else 2)
-        return Row(f"{name}-{graph}", f"{title}, {_GRAPHS[graph]}", (graph,), *rest, headline=headline, **options)
+        return Row(f"{name}-{graph}", f"{title}, {GRAPHS[graph]}", (graph,), *rest, headline=headline, **options)
 
     for shape in ("large", "small"):
         given, fanouts = on | {"shape": shape}, list(SHAPES[shape].fanouts)
@@ -67,7 +66,7 @@ def _on_graph(graph: str) -> Iterator[Row]:
         ours = [_sage("step", given), _sage("step", given, "Sage, bf16", precision="bf16")]
         yield row(
             f"step-{shape}",
-            f"GraphSAGE step {list(model.fanouts)}, hidden {model.hidden}",
+            model.title,
             [*ours, *_peers("step", given), _products("step", given)],
             [[_faster(3, DGL), _faster(2, FASTEST_PEER)], _NEAR_PRODUCTS],
             _LOSS,
@@ -75,7 +74,7 @@ def _on_graph(graph: str) -> Iterator[Row]:
     given = on | {"shape": "pinsage"}
     yield row(
         "step-pinsage",
-        "PinSage step",
+        SHAPES["pinsage"].title,
         [_sage("step", given), _dgl("step", given)[0]],
         [[_faster(4, DGL)]],
         {"loss": 0.04},  # it learns slowly, so a wider margin would let chance pass
@@ -169,5 +168,24 @@ def _alone() -> Iterator[Row]:
     yield Row("ray", f"{title}, through Ray", real, ways, agree=same, most_rounds=1)
 
 
+def _on_gpu() -> Iterator[Row]:
+    def sides(trial: str) -> list[Contender]:
+        devices = {"Sage": "cuda", "Sage, CPU": "cpu"}
+        return [Contender(name, f"on_gpu:{trial}", {"device": it, "precision": "auto"}) for name, it in devices.items()]
+
+    ours, cpu = sides("steps")
+    exact = replace(ours, name="Sage, fp32", arguments=ours.arguments | {"precision": "fp32"})
+    forms = {"sparse": True, "edge lists": False}
+    peers = [Contender(f"PyG, {name}", "pyg_on_gpu:steps", {"sparse": it}, "peer") for name, it in forms.items()]
+    real = ("gowalla",)
+    yield Row("gpu-steps", "Classifier", tuple(GRAPHS), [ours, exact, cpu, *peers], agree=_LOSS)
+    yield Row("gpu-recommenders", "Recommender's step, Gowalla", real, sides("recommenders"), agree={"loss": 0.02})
+    title = "Layer-wise export, power-law graph"
+    yield Row("gpu-export", title, ("power-law",), sides("export"), agree={"accuracy": 0.005})
+    title = "A whole run of the default model, Gowalla"
+    yield Row("gpu-run", title, real, sides("whole_run"), agree={"Recall@20": 0.02}, most_rounds=1)
+
+
+GPU_ROWS = list(_on_gpu())
 LIMITS = Row("limits", "The machine's limits", (), [Contender("machine", "limits:machine")])
-ROWS = [LIMITS, *(row for graph in _GRAPHS for row in _on_graph(graph)), *_retrieval(), *_alone()]
+ROWS = [LIMITS, *(row for graph in GRAPHS for row in _on_graph(graph)), *_retrieval(), *_alone()]

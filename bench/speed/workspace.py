@@ -11,6 +11,8 @@ BATCH, CLASSES, FEATURES, WIDE_FEATURES = 1024, 47, 100, 768
 LEARNING_RATE = 0.003
 WALK_ORIGINS, WALK_LENGTH, WALK_RESTART = 4096, 2, 0.5
 K = 20
+GRAPHS = {"power-law": "power-law graph", "gowalla": "Gowalla"}
+GPU_STEPS, GPU_WARM = 200, 20
 WALKS_TO_TIME = 600  # from each origin, over all the batches of a turn
 
 
@@ -24,6 +26,10 @@ class Shape:
     warm: int
     batches_to_sample: int = 0
     walks: int = 0
+
+    @property
+    def title(self) -> str:
+        return "PinSage step" if self.walks else f"GraphSAGE step {list(self.fanouts)}, hidden {self.hidden}"
 
     @property
     def widths(self) -> list[int]:

@@ -76,7 +76,7 @@ class Segment:
         """A float32 .npy file, mapped, and a function that adds its next rows. Read it once the block has ended."""
 
         def append(rows: np.ndarray) -> None:
-            digest.update(rows)  # now, while they are in the cache
+            digest.update(rows.data)  # now, while they are in the cache
             file.write(rows.data)
 
         with self.folder.writing(name) as path:

@@ -17,6 +17,8 @@ from bench.speed.workspace import LEARNING_RATE, SHAPES, Shape, Workspace
 class Library(ABC):
     """A graph in a peer's own form. Its blocks run from the outermost hop inward."""
 
+    device = torch.device("cpu")
+
     def __init__(self, work: Workspace, graph: str, shape: str) -> None:
         self.work, self.name, self.shape = work, graph, SHAPES[shape]
         self.prepare(self.tensor("indptr"), self.tensor("indices"))
@@ -48,7 +50,7 @@ class Library(ABC):
         return GraphSage(self, self.shape)
 
     def seeds(self, batches: int) -> list[Tensor]:
-        return [torch.from_numpy(it) for it in self.work.seeds(self.name, batches)]
+        return [torch.from_numpy(it).to(self.device) for it in self.work.seeds(self.name, batches)]
 
     def sampling(self) -> Turns:
         seeds = self.seeds(self.shape.batches_to_sample)
@@ -56,9 +58,10 @@ class Library(ABC):
 
     def training(self) -> Turns:
         """The first turn trains as long as Sage does, for the loss. Later ones are warm, and so can be short."""
-        features, labels, steps = self.tensor("features"), self.tensor("labels"), self.shape.steps
+        features, labels = (self.tensor(name).to(self.device) for name in ("features", "labels"))
+        steps = self.shape.steps
         torch.manual_seed(0)
-        model, seeds = self.model(), self.seeds(steps)
+        model, seeds = self.model().to(self.device), self.seeds(steps)
         optimiser = torch.optim.Adam(model.parameters(), fused=torch.__version__ >= "2.4")
 
         def run(count: int, warm: int) -> tuple[float, list[float]]:

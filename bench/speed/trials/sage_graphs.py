@@ -51,9 +51,9 @@ def step(work: Workspace, graph: str, shape: str, precision: str = "fp32") -> Tu
         yield jobs.step(job, model.warm, model.steps)
 
 
-def export(work: Workspace, graph: str) -> Turns:
+def export(work: Workspace, graph: str, **train: Any) -> Turns:
     """Leaves its weights behind, for DGL to export with."""
-    job = jobs.changed(_ingested(jobs.classify_job(work, graph)), train={"steps": SHAPES["small"].steps})
+    job = jobs.changed(_ingested(jobs.classify_job(work, graph)), train={"steps": SHAPES["small"].steps, **train})
     jobs.train(job, job["train"]["steps"])
     while True:
         jobs.forget(job, "versions", "models")
