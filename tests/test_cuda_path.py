@@ -10,7 +10,7 @@ import torch
 from sage.core.blocks import to_device
 from sage.core.jobfile import load_job
 from sage.core.progress import Reporter
-from sage.nn.compute import mode
+from sage.nn.compute import mode, precision
 from sage.pipeline import Run
 from sage.sampling.batches import sample_batch
 from sage.sampling.neighbours import Neighbours
@@ -42,12 +42,13 @@ def graph_of(settings, device="cpu"):
     return Run(load_job(settings, {"train.device": device}), Reporter(quiet=True)).ingest()
 
 
-def one_step(settings, device):
+def one_step(settings, device, products="fp32"):
     """The loss, every gradient, and the tables after their update."""
     graph = graph_of(settings, device.type)
     task = Fitting(graph, choose_id_types(graph)[0], None, None).task("train")
-    loss = task.loss(to_device(task.batch(0, Workers()), device))
-    loss.backward()
+    with precision(products, device):
+        loss = task.loss(to_device(task.batch(0, Workers()), device))
+        loss.backward()
     found = {name: it.grad for name, it in task.network.named_parameters() if it.grad is not None}
     for name, table in task.network.tables.items():
         push_gradients(table, Workers(), 0.1)
@@ -58,8 +59,9 @@ def one_step(settings, device):
 def assert_same_step(settings):
     expected = one_step(settings, torch.device("cpu"))
     with device_path():
-        found = one_step(settings, DEVICE)
-    assert found.keys() == expected.keys() and len(found) > 2
+        found, rough = one_step(settings, DEVICE), one_step(settings, DEVICE, "bf16")
+    assert found.keys() == expected.keys() == rough.keys() and len(found) > 2
+    assert rough["loss"].item() == pytest.approx(expected["loss"].item(), rel=0.03)
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5)
 
 

@@ -61,11 +61,13 @@ def gather_sum(
     rows, width, doubled = len(offsets) - 1, table.shape[1], int(selves is not None)
     out = torch.empty((rows, width * (1 + doubled)), dtype=dtype, device=table.device)
     columns = min(128, triton.next_power_of_2(width))
+    # A list is one program's work, so long ones, such as a relation's gradient, need many edges in flight.
+    edges, warps = (min(4096 // columns, 512), 8) if len(indices) > 64 * rows else (4, 1)
     if rows:
         _gather_sum[(rows, triton.cdiv(width, columns))](
             *(table, selves, offsets, indices, weights, out, table.stride(0)),
-            *(width, columns, 4, doubled, weights is not None),
-            num_warps=1,
+            *(width, columns, edges, doubled, weights is not None),
+            num_warps=warps,
         )
     return out
 

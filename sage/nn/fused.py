@@ -30,14 +30,19 @@ class _DeviceSelfAndMean(torch.autograd.Function):
         return result, None, None, None
 
 
+def _device_linear(h: Tensor, layer: Any, relu: bool) -> Tensor:
+    """Its result is in the products' type."""
+    with torch.autocast(h.device.type, torch.bfloat16, enabled=mode.bf16):
+        result: Tensor = layer(h)
+    return result.relu_() if relu else result
+
+
 def linear(h: Tensor, layer: Any, relu: bool = False) -> Tensor:
-    """An nn.Linear, and a ReLU if asked."""
+    """An nn.Linear, and a ReLU if asked. The result is float32 whatever the products' precision."""
     if on_host(h):
         result: Tensor = Stack.apply(h, [Step(relu)], layer.weight, layer.bias)
         return result
-    with torch.autocast(h.device.type, torch.bfloat16, enabled=mode.bf16):
-        result = layer(h)
-    return result.relu_() if relu else result
+    return _device_linear(h, layer, relu).float()
 
 
 def _selves(block: Block) -> Tensor:
@@ -78,5 +83,5 @@ def self_and_mean_layers(h: Tensor, blocks: Sequence[Block], layers: Sequence[An
         if gated or (block.src_nodes is None and h.requires_grad):
             h = linear(torch.cat([own_rows(h, block).float(), neighbour_mean(h, block)], 1), layer, relu)
         else:
-            h = linear(_DeviceSelfAndMean.apply(h, _selves(block), block, shares(block)), layer, relu)
-    return h
+            h = _device_linear(_DeviceSelfAndMean.apply(h, _selves(block), block, shares(block)), layer, relu)
+    return h.float()
