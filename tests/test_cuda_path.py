@@ -1,6 +1,8 @@
 """The CUDA path against the CPU path: on a GPU if there is one, else on CPU tensors in Triton's interpreter."""
 
 import os
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import numpy as np
@@ -11,6 +13,7 @@ from sage.core.blocks import to_device
 from sage.core.jobfile import load_job
 from sage.core.progress import Reporter
 from sage.nn.compute import mode, precision
+from sage.nn.ops import gather_sum
 from sage.pipeline import Run
 from sage.sampling.batches import sample_batch
 from sage.sampling.neighbours import Neighbours
@@ -110,3 +113,18 @@ def test_completion_step_matches(tmp_path, weights):
     model = {"name": "rgcn", "weights": weights, "edge_dropout": 0} if weights else {"name": "nbfnet", "hops": 2}
     settings = {"model": model | {"dim": 8, "hidden": 8, "dropout": 0}, "train": {"batch_size": 2}}
     assert_same_step(fact_job(grouped_facts(np.random.default_rng(0), 6, 20), output=tmp_path, **settings))
+
+
+def test_kernels_compile_for_a_gpu():
+    """The interpreter accepts code that the compiler does not."""
+    settings = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    result = subprocess.run([sys.executable, "-m", "tests.cubins"], env=settings, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_few_long_lists_are_summed_as_on_the_cpu():
+    table, indices = torch.randn(50, 3), torch.randint(50, (1500,))
+    arguments = [table, torch.tensor([0, 1, 1, 1500]), indices, torch.rand(1500)]
+    with device_path():
+        found = gather_sum(*(it.to(DEVICE) for it in arguments))
+    torch.testing.assert_close(found.cpu(), gather_sum(*arguments), rtol=1e-4, atol=1e-3)

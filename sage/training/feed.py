@@ -26,6 +26,7 @@ from sage.training.network import Network, RawRows, Sampled
 
 _ID_DROPOUT = 0.3
 _MOST_CACHED = 0.1
+_LARGEST_DEVICE_FANOUT = 256  # a node's draws must fit in registers
 
 
 def input_group(
@@ -108,6 +109,7 @@ class Feed:
         network.features = torch.from_numpy(dense).to(network.device)
         plain = type(self.sampler) is Neighbours and not adjacency.columns().keys() - {"indices", "times"}
         fits = adjacency.indices.nbytes + 24 * len(adjacency) < device_budget(network.device)
+        fits &= max(self.graph.job.model.fanouts or [0]) <= _LARGEST_DEVICE_FANOUT
         if plain and fits and self._reads_table and not on_host(network.features) and not self.graph.job.predicts_links:
             from sage.sampling.device import DeviceSampler
 
