@@ -1,13 +1,16 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python .venv --constraint constraints.txt
 
 .PHONY: setup demo lint test
 
 setup: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,demo,bench]'
+.venv/installed: .python-version pyproject.toml constraints.txt
+	$(PYTHON) -m venv --clear .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+	$(INSTALL) --editable '.[dev,demo,bench]'
+	$(INSTALL) --no-deps --python-version 3.11 dgl  # its last wheel, which runs on later Pythons too
 	$(BIN)/python -m compileall -q sage
 	touch $@
 

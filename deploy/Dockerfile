@@ -2,7 +2,7 @@
 #
 #     docker build -f deploy/Dockerfile -t sage-graph .
 #     docker run -v "$PWD":/job sage-graph sage run job.yaml
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 # KubeRay's health checks call wget. Ray's cluster launcher needs ssh and rsync, and boto3 on AWS.
 RUN apt-get update && apt-get install -y --no-install-recommends openssh-client rsync wget && rm -rf /var/lib/apt/lists/*
@@ -14,7 +14,9 @@ RUN pip install --no-cache-dir --index-url "$TORCH_INDEX" --no-deps --constraint
 
 COPY pyproject.toml README.md /src/
 COPY sage /src/sage
-RUN pip install --no-cache-dir --constraint /src/constraints.txt '/src[s3]' boto3
+RUN pip install --no-cache-dir --constraint /src/constraints.txt '/src[s3]' boto3 tqdm uv
+# For users' own DGL layers. Its last wheel is for Python 3.11, but runs on later ones too.
+RUN uv pip install --no-cache --system --constraint /src/constraints.txt --no-deps --python-version 3.11 dgl
 
 RUN useradd --create-home --uid 1000 sage
 USER sage

@@ -7,6 +7,8 @@ import pyarrow as pa
 import pytest
 
 import sage
+from sage.core.errors import MissingLibrary
+from sage.interop.library import load_dgl
 from tests.worlds import shop_job, shop_tables
 
 
@@ -32,3 +34,11 @@ def shop_model(shop, tmp_path_factory):
 def own_model(shop_model, tmp_path):
     """A copy that a test may change."""
     return sage.load(shutil.copytree(shop_model.published.output.url, tmp_path / "own"))
+
+
+@pytest.fixture(scope="session")
+def dgl():
+    try:
+        return load_dgl()
+    except MissingLibrary:
+        pytest.skip("DGL is not installed")

@@ -10,8 +10,6 @@ from scipy import sparse
 
 import sage
 from sage.core.blocks import Block, to_device
-from sage.core.errors import MissingLibrary
-from sage.interop.library import load_dgl
 from sage.nn.convolutions import ChebNet, Gcn, Gin
 from sage.nn.encoder import Shape
 from sage.nn.mpnn import Mpnn
@@ -78,11 +76,7 @@ def test_chebnet(order, projected, whole):
 
 
 @pytest.mark.parametrize("name", ["gcn", "chebnet", "gin"])
-def test_against_dgl(name, whole):
-    try:
-        dgl = load_dgl()
-    except MissingLibrary:
-        pytest.skip("DGL has no wheel for this Python")
+def test_against_dgl(name, whole, dgl):
     block, _, h = whole
     graph = dgl.graph((block.indices.long(), torch.repeat_interleave(block.offsets.diff())), num_nodes=COUNT)
     if name == "gcn":

@@ -9,20 +9,11 @@ import torch
 
 import sage
 from sage.core.errors import JobError, MissingLibrary, QueryError
-from sage.interop.library import load_dgl
 from sage.nn.graphsage import AGGREGATORS
 from sage.sampling.batches import sample_batch
 from sage.sampling.neighbours import Neighbours
 from tests.messy import as_tensors, assert_same_with_gradients, keys_of, messy_lists, pairs_of
 from tests.worlds import genre_of, paper_job, paper_tables, shop_job
-
-
-@pytest.fixture(scope="module")
-def dgl():
-    try:
-        return load_dgl()
-    except MissingLibrary:
-        pytest.skip("DGL has no wheel for this Python")
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """The wheel, installed away from the checkout, and the deployment files."""
 
+import inspect
 import json
 import os
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.csv
 
+import sage
 from tests.runs import same_group
 
 ROOT = Path(__file__).parent.parent
@@ -33,7 +35,13 @@ def test_the_wheel_runs_the_main_job(shop, tmp_path):
 
     for name, table in shop.items():
         pyarrow.csv.write_csv(table, tmp_path / f"{name}.csv")
-    sage, files = python.with_name("sage"), ("--edges", "edges.csv", "--items", "items.csv", "--output", "out")
-    run(sage, "run", *files, "--source", "user", "--target", "item", "--time", "when", "--set", "train.epochs=10")
-    assert same_group(pa.Table.from_pylist(json.loads(run(sage, "recommend", "out", "--all", "--json")))) > 0.8
+    command, files = python.with_name("sage"), ("--edges", "edges.csv", "--items", "items.csv", "--output", "out")
+    run(command, "run", *files, "--source", "user", "--target", "item", "--time", "when", "--set", "train.epochs=10")
+    assert same_group(pa.Table.from_pylist(json.loads(run(command, "recommend", "out", "--all", "--json")))) > 0.8
     assert "<svg" in (tmp_path / "out/report.html").read_text()
+
+
+def test_public_signatures_can_be_inspected():
+    for found in (getattr(sage, name) for name in sage.__all__):
+        methods = [it for it in vars(found).values() if inspect.isfunction(it)] if inspect.isclass(found) else [found]
+        assert all(inspect.signature(it) is not None for it in methods)

@@ -92,7 +92,7 @@ def test_pinsages_layer_matches_over_several_pieces_on_any_threads(learned_input
     for threads in (1, 3):
         with using_threads(threads):
             found.append(torch.autograd.grad(layer(h, block).sum(), leaves))
-    assert all(map(torch.equal, *found))
+    assert all(map(torch.equal, *found, strict=True))
 
 
 @pytest.mark.skipif(not HAS_BF16, reason="without the instruction, products stay in float32")

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from sage.core.errors import JobError, MissingLibrary
+from sage.core.errors import JobError
 from sage.core.threads import using_threads
-from sage.interop.library import load_dgl
 from sage.nn import relational
 from sage.nn.rgcn import RelationalLayer
 from tests.messy import assert_same_with_gradients
@@ -64,11 +63,7 @@ def test_dropped_edges_leave_the_means_too():
 
 
 @pytest.mark.parametrize(("form", "regularizer"), [("full", None), ("basis", "basis"), ("block", "bdd")])
-def test_layer_matches_dgl(form, regularizer):
-    try:
-        dgl = load_dgl()
-    except MissingLibrary:
-        pytest.skip("DGL has no wheel for this Python")
+def test_layer_matches_dgl(form, regularizer, dgl):
     from dgl.nn import RelGraphConv
 
     block = relational_block()

@@ -281,7 +281,7 @@ def test_nodes_must_share_local_paths(tmp_path, capsys):
 def test_a_job_asks_only_for_the_libraries_that_it_uses_and_leaves_ray_alone():
     job = load_job(shop_job({"edges": "e.csv", "items": "i.csv"}, "out"))
     plain = shipping.requirements(job, ["/shared/out"])
-    assert not [need for need in plain if need.startswith(("dgl", "s3fs", "sentence", "pytest"))]
+    assert not [need for need in plain if need.startswith(("s3fs", "sentence", "pytest"))]
     encoded = load_job(job, {"nodes.item.features.title": {"kind": "text", "encoder": "some-model"}})
     more = set(shipping.requirements(encoded, ["s3://shop/out"])) - set(plain)
     assert {need.partition(">")[0] for need in more} == {"s3fs", "sentence-transformers"}

@@ -4,17 +4,18 @@ import json
 import shutil
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 from bench.speed.workspace import WORK
 
 OWN = "sage"
-_PIP = ["-m", "pip", "install", "--quiet", "--no-compile"]
 _PACKAGES = {
     OWN: [
         *("sage-graph", "torch", "triton", "numpy", "numba", "pyarrow"),
-        *("dgl", "torch-geometric", "implicit", "faiss-cpu", "pandas", "ray"),
+        *("torch-geometric", "implicit", "faiss-cpu", "ray"),
     ],
+    "dgl": ["dgl", "torch", "pandas"],
     "dgl2": ["dgl", "torch"],
     "pyg": ["torch-geometric", "pyg-lib", "torch"],
 }
@@ -31,23 +32,31 @@ def python(name: str) -> str:
 
 
 def _recipe(name: str) -> list[list[str]]:
-    folder, inside = str(_folder(name)), python(name)
-    if name == "dgl2":  # PyPI's torch 2.2.1 does not import without its CUDA libraries
-        wanted = ["torch==2.2.1", "dgl==2.1.0", "torchdata==0.7.1", "numpy<2", "pandas", "pydantic", "pyyaml"]
-        return [
-            [sys.executable, "-m", "venv", folder],
-            [inside, *_PIP, *wanted, "packaging"],
-            [inside, "-c", "import dgl.graphbolt"],
-        ]
-    if name == "walks":  # PecanPy needs NumPy 1
-        return [[sys.executable, "-m", "venv", folder], [inside, *_PIP, "gensim==4.4.0", "pecanpy==2.0.9"]]
-    # pyg-lib is not on PyPI.
-    conda = next(filter(shutil.which, ("micromamba", "mamba", "conda")), "micromamba")
-    wanted = ["python=3.11", "pytorch=2.7.*=cpu_mkl*", "pyg-lib=0.4.0=cpu*", "pip"]
+    """No peer here has a build for Sage's Python, and pyg-lib is not on PyPI."""
+    conda, inside = next(filter(shutil.which, ("micromamba", "mamba", "conda")), "micromamba"), python(name)
+    from_conda = ["python=3.11", "pip", *(["pytorch=2.7.*=cpu_mkl*", "pyg-lib=0.4.0=cpu*"] if name == "pyg" else [])]
+    wanted, imports = {
+        # Sage's own environment has DGL 1.1.3 too, but without its Cython binding, which would slow the peer.
+        "dgl": ([f"torch=={metadata.version('torch')}", "dgl==1.1.3", "pandas", "pyarrow", "safetensors"], "dgl"),
+        "dgl2": (["torch==2.2.1", "dgl==2.1.0", "torchdata==0.7.1", "numpy<2", "pandas", "pydantic"], "dgl.graphbolt"),
+        "pyg": (["torch-geometric==2.7.0", "scipy"], "pyg_lib, torch_geometric"),
+        "walks": (["gensim==4.4.0", "pecanpy==2.0.9"], "gensim"),
+    }[name]
     return [
-        [conda, "create", "-q", "-y", "-p", folder, "--override-channels", "-c", "conda-forge", *wanted],
-        [inside, *_PIP, "torch-geometric==2.7.0", "scipy"],
-        [inside, "-c", "import pyg_lib, torch_geometric"],
+        [
+            conda,
+            "create",
+            "-q",
+            "-y",
+            "-p",
+            str(_folder(name)),
+            "--override-channels",
+            "-c",
+            "conda-forge",
+            *from_conda,
+        ],
+        [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", inside, *wanted, "packaging", "pyyaml"],
+        [inside, "-c", f"import {imports}"],
     ]
 
 

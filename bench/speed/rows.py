@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from bench.speed.environments import OWN
 from bench.speed.schema import FASTEST_PEER, Contender, Goal, Row
 from bench.speed.workspace import GRAPHS, SHAPES, WIDE_FEATURES
 
@@ -23,7 +24,7 @@ def _half_the_memory(other: str) -> Goal:
 
 
 def _dgl(trial: str, given: dict[str, Any]) -> list[Contender]:
-    old = Contender(DGL, f"dgl_graphs:{trial}", given, "peer", tuned_malloc=True)
+    old = Contender(DGL, f"dgl_graphs:{trial}", given, "peer", "dgl", tuned_malloc=True)
     return [old, replace(old, name="DGL 2.1", environment="dgl2")]
 
 
@@ -88,7 +89,7 @@ def _on_graph(graph: str) -> Iterator[Row]:
         most_rounds=3,
     )
     # Tuned malloc keeps what is freed, so rows that judge memory leave it as it comes.
-    pandas = Contender("pandas + dgl.graph", "dgl_graphs:first_batch", on, "peer")
+    pandas = Contender("pandas + dgl.graph", "dgl_graphs:first_batch", on, "peer", "dgl")
     yield row(
         "first-batch",
         "Parquet to the first batch",
@@ -97,11 +98,11 @@ def _on_graph(graph: str) -> Iterator[Row]:
         _EDGES,
         most_rounds=3,
     )
-    sides = (("Sage", "sage_graphs", "sage"), (DGL, "dgl_graphs", "peer"))
+    sides = (("Sage", "sage_graphs", "sage", OWN), (DGL, "dgl_graphs", "peer", "dgl"))
     yield row(
         "memory",
         "Training's peak memory",
-        [Contender(name, "memory:step", on | {"side": side}, role) for name, side, role in sides],
+        [Contender(name, "memory:step", on | {"side": side}, *rest) for name, side, *rest in sides],
         [[_half_the_memory(DGL)]],
         _LOSS,
         most_rounds=1,

@@ -19,7 +19,7 @@ def _stated(words: list[str] | None, flag: str) -> dict[str, int]:
         name, _, text = word.partition("=")
         try:
             counts[name] = int(float(text))
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             counts[name] = 0
         if counts[name] < 1:
             raise JobError(f"{flag} {word}: expected a name and a number above 0, such as {name or 'item'}=2e6.")
@@ -72,7 +72,7 @@ def plan(
             f"Plans cover the tasks {', '.join(_PLANNED_TASKS)} with the models {', '.join(_PLANNED_MODELS)}, and no "
             "folds. To time this job, run it with --set train.steps=50."
         )
-    stated = map(_stated, (nodes, edges, features), ("--nodes", "--edges", "--features"))
+    stated = map(_stated, (nodes, edges, features), ("--nodes", "--edges", "--features"), strict=True)
     find_own_modules(job_folder(path))
     from sage.planning.proposal import propose
     from sage.planning.survey import survey

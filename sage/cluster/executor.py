@@ -15,7 +15,7 @@ from sage.cluster.relay import Relay, RemoteReporter
 from sage.cluster.session import in_cluster, load_ray, ray_session
 from sage.cluster.training import train_on_workers
 from sage.core.errors import JobError, LostProcess
-from sage.core.executor import Executor, Result
+from sage.core.executor import Executor
 from sage.core.files import Folder
 from sage.core.hosts import Host, Hosts
 from sage.core.job import Job
@@ -23,7 +23,9 @@ from sage.core.progress import Reporter, Stage
 from sage.core.threads import available_cores
 
 
-def _lead(host: Host, function: Callable[[Reporter], Result], queue: Any, stages: list[Stage]) -> tuple[Result, Any]:
+def _lead[Result](
+    host: Host, function: Callable[[Reporter], Result], queue: Any, stages: list[Stage]
+) -> tuple[Result, Any]:
     reporter = RemoteReporter(queue)
     reporter.stages = stages
     return function(reporter), reporter.stages
@@ -99,7 +101,7 @@ class RayExecutor(Executor):
     def hosts(self) -> Hosts:
         return self._hosts
 
-    def lead(self, function: Callable[[Reporter], Result]) -> Result:
+    def lead[Result](self, function: Callable[[Reporter], Result]) -> Result:
         if self.hosts.count == 1:
             return function(self.reporter)
         result, self.reporter.stages = self.hosts.one(0, _lead, function, self._relay.queue, self.reporter.stages)

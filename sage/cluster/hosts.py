@@ -14,7 +14,7 @@ from sage.cluster.relay import RemoteReporter
 from sage.cluster.session import load_ray, on_node
 from sage.core.errors import LostProcess, SageError
 from sage.core.files import Folder
-from sage.core.hosts import Host, Hosts, Result
+from sage.core.hosts import Host, Hosts
 from sage.core.memory import using_memory
 from sage.core.threads import using_threads
 
@@ -84,7 +84,7 @@ class RayHosts(Hosts):
     @classmethod
     def start(
         cls, places: list[tuple[str, int]], surroundings: Surroundings, memory: int | None, output: Folder
-    ) -> "RayHosts":
+    ) -> RayHosts:
         """One for each (node, threads). They reserve no CPU, since they and the trainers take turns at the cores."""
         hosts, actor = cls(len(places), uuid4().hex), load_ray().remote(SageHost)
         for number, (node, threads) in enumerate(places):
@@ -100,7 +100,7 @@ class RayHosts(Hosts):
             load_ray().kill(handle)
         _actor.cache_clear()
 
-    def ask(
+    def ask[Result](
         self, function: Callable[..., Result], calls: Mapping[int, tuple[Any, ...]], borrowed: bool = False
     ) -> dict[int, Result]:
         ray, results = load_ray(), dict[int, Any]()

@@ -88,9 +88,9 @@ def _hosts(some: list[Node], nodes: list[Node]) -> str:
 
 def _check_versions(node: Node, needs: list[str]) -> None:
     ray = next(need for need in map(Requirement, needs) if need.name == "ray")
-    if Version(node["python"]).release < (3, 11) or not ray.specifier.contains(node["ray"], prereleases=True):
+    if Version(node["python"]).release < (3, 14) or not ray.specifier.contains(node["ray"], prereleases=True):
         raise JobError(
-            f"The cluster has Python {node['python']} and Ray {node['ray']}, and Sage needs Python>=3.11 and "
+            f"The cluster has Python {node['python']} and Ray {node['ray']}, and Sage needs Python>=3.14 and "
             f"Ray{ray.specifier}. Start it from a newer image, such as deploy/Dockerfile's."
         )
 

@@ -3,12 +3,11 @@
 import os
 from collections.abc import Callable
 
-from sage.core.executor import Result
 from sage.core.progress import Reporter
 from sage.query.model import Model
 
 
-def ask(location: str, question: Callable[[Model], Result]) -> Result:
+def ask[Result](location: str, question: Callable[[Model], Result]) -> Result:
     model = Model(location)
     if "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ:
         return question(model)

@@ -58,7 +58,7 @@ def _connect(address: str) -> Any:
         raise JobError(f"{place}. To train there use `sage submit --address URL`; to train here, unset it.")
     try:
         return load_ray().init(logging_level=logging.ERROR, log_to_driver=False)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise JobError(f"{place}, but no Ray cluster answers there. Correct it, or unset it to train here.") from None
 
 

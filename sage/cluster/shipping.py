@@ -46,7 +46,7 @@ _ONLY_FOR_TEXT_TASKS = {"conllu", "sacrebleu", "transformers"}
 
 
 def requirements(job: Job | None, paths: Iterable[str]) -> list[str]:
-    """What this job needs on a node. Markers on Python's version are left for the node to judge."""
+    """What this job needs on a node."""
     try:
         listed = metadata.requires("sage-graph") or []
     except metadata.PackageNotFoundError:
@@ -57,8 +57,6 @@ def requirements(job: Job | None, paths: Iterable[str]) -> list[str]:
     tables: list[Nodes | Edges] = [*job.nodes.values(), *job.edges.values()] if job else []
     if (job and job.text) or any(feature.encoder for table in tables for feature in table.features.values()):
         extras.add("text")
-    # Only a user's own layers call DGL, and a cluster should not fetch it for nothing.
-    with_dgl = any(b"dgl" in path.read_bytes() for name, path in own_code(job).items() if name.endswith(".py"))
     needs, unused = [], {*_ONLY_TO_SERVE, *(() if job and job.text else _ONLY_FOR_TEXT_TASKS)}
     for need in map(Requirement, listed):
         if need.marker and "extra" in str(need.marker):
@@ -66,7 +64,7 @@ def requirements(job: Job | None, paths: Iterable[str]) -> list[str]:
                 continue
             need.marker = None
         need.extras -= {"serve"}
-        if need.name not in unused and (need.name != "dgl" or with_dgl):
+        if need.name not in unused:
             needs.append(str(need))
     return needs
 

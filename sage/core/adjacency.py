@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from sage.core.threads import parallel_map
 
 EDGE_COLUMNS = ("indices", "relations", "times", "weights", "feature_rows")
 SLAB = 1 << 20  # edges that are worked on at once
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -46,20 +44,20 @@ class Adjacency:
     def columns(self) -> dict[str, np.ndarray]:
         return {name: values for name in EDGE_COLUMNS if (values := getattr(self, name)) is not None}
 
-    def pick(self, indptr: np.ndarray, edges: np.ndarray | slice) -> "Adjacency":
+    def pick(self, indptr: np.ndarray, edges: np.ndarray | slice) -> Adjacency:
         return Adjacency(indptr, **{name: values[edges] for name, values in self.columns().items()})
 
-    def take(self, rows: np.ndarray, latest: int | None = None) -> "Adjacency":
+    def take(self, rows: np.ndarray, latest: int | None = None) -> Adjacency:
         """The lists of some rows, each cut to its `latest` edges."""
         starts, stops = self.indptr[rows], self.indptr[rows + 1]
         return self.pick(*spans(np.maximum(starts, stops - latest) if latest else starts, stops))
 
-    def rows(self, start: int, stop: int) -> "Adjacency":
+    def rows(self, start: int, stop: int) -> Adjacency:
         """The lists of a run of rows, sharing memory with these."""
         indptr = self.indptr[start : stop + 1]
         return self.pick(indptr - indptr[0], slice(indptr[0], indptr[-1]))
 
-    def latest(self, most: int) -> "Adjacency":
+    def latest(self, most: int) -> Adjacency:
         return self if self.degrees.max(initial=0) <= most else self.take(np.arange(len(self)), most)
 
     def gated_weights(self, gates: np.ndarray) -> np.ndarray | None:
@@ -68,10 +66,10 @@ class Adjacency:
             return self.weights
         return gates[self.feature_rows] if self.weights is None else gates[self.feature_rows] * self.weights
 
-    def filter(self, keep: np.ndarray) -> "Adjacency":
+    def filter(self, keep: np.ndarray) -> Adjacency:
         return self.pick(kept_offsets(self.indptr, keep), keep)
 
-    def slabs(self) -> Iterator["Adjacency"]:
+    def slabs(self) -> Iterator[Adjacency]:
         """The same rows, with a run of the edges each time, so that not even a hub is handled whole."""
         total = int(self.indptr[-1])
         if total <= SLAB:
@@ -80,7 +78,7 @@ class Adjacency:
         for start in range(0, total, SLAB):
             yield self.pick(self.indptr.clip(start, start + SLAB) - start, slice(start, start + SLAB))
 
-    def where(self, keep: Callable[["Adjacency"], np.ndarray]) -> "Adjacency":
+    def where(self, keep: Callable[[Adjacency], np.ndarray]) -> Adjacency:
         """As `filter`, with the mask made a slab at a time."""
         if self.indptr[-1] <= SLAB:
             return self.filter(keep(self))
@@ -93,7 +91,7 @@ class Adjacency:
             indptr += kept.indptr
         return Adjacency(indptr, **{name: values[: indptr[-1]] for name, values in columns.items()})
 
-    def of_relations(self, codes: list[int]) -> "Adjacency":
+    def of_relations(self, codes: list[int]) -> Adjacency:
         return self if self.relations is None else self.where(lambda slab: np.isin(slab.columns()["relations"], codes))
 
     def degrees_of(self, nodes: range) -> np.ndarray:
@@ -107,7 +105,7 @@ class Adjacency:
         edges = self.edges_of(nodes)
         return np.asarray(getattr(self, column)[edges.start : edges.stop : 1 + len(edges) // most])
 
-    def map_rows(self, function: Callable[["Adjacency", int], Result], nodes: range) -> list[Result]:
+    def map_rows[Result](self, function: Callable[[Adjacency, int], Result], nodes: range) -> list[Result]:
         """function(lists, their first node) for runs of these nodes, in order."""
         runs = self.row_ranges(SLAB, nodes.start, nodes.stop)
         return parallel_map(lambda run: function(self.rows(*run), run[0]), runs)

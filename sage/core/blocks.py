@@ -1,12 +1,11 @@
 """Sampled neighbourhoods. Samplers fill them with NumPy arrays; models get tensors."""
 
 from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 Array = Any
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -68,13 +67,13 @@ class Batch:
         return [block.to_dgl() for block in self.blocks]
 
     @classmethod
-    def from_dgl(cls, blocks: list[Any]) -> "Batch":
+    def from_dgl(cls, blocks: list[Any]) -> Batch:
         from sage.interop.batches import block_from_dgl
 
         return cls([block_from_dgl(block) for block in blocks])
 
 
-def to_device(value: Value, device: Any) -> Value:
+def to_device[Value](value: Value, device: Any) -> Value:
     """A copy of nested dataclasses, lists and dicts with every array as a tensor on the device."""
     import torch
 

@@ -1,12 +1,10 @@
 """Where a run's stages run. This one runs them in the calling process; `sage.cluster` has the one for Ray."""
 
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from sage.core.hosts import Hosts
 from sage.core.progress import Reporter
-
-Result = TypeVar("Result")
 
 
 class Executor:
@@ -29,7 +27,7 @@ class Executor:
         """Of the machines that a graph could be divided among; none if there is only this one."""
         return []
 
-    def lead(self, function: Callable[[Reporter], Result]) -> Result:
+    def lead[Result](self, function: Callable[[Reporter], Result]) -> Result:
         """Run a stage that one process leads."""
         return function(self.reporter)
 

@@ -19,7 +19,7 @@ class FeatureRows:
     def __len__(self) -> int:
         return len(self.dense)
 
-    def take(self, rows: np.ndarray) -> "FeatureRows":
+    def take(self, rows: np.ndarray) -> FeatureRows:
         offsets, at = spans(self.offsets[rows], self.offsets[rows + 1])
         return FeatureRows(self.dense.take(rows, axis=0), offsets, self.tokens[at], self.weights[at])
 

@@ -127,7 +127,7 @@ class Folder:
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return Folder, (self.url,)
 
-    def __truediv__(self, name: str) -> "Folder":
+    def __truediv__(self, name: str) -> Folder:
         return Folder(f"{self.url}/{name}")
 
     @cached_property
@@ -140,7 +140,7 @@ class Folder:
         system.invalidate_cache()  # other processes write here too
         try:
             yield system, f"{root}/{name}".rstrip("/")
-        except (FileExistsError, FileNotFoundError, UnicodeError):
+        except FileExistsError, FileNotFoundError, UnicodeError:
             raise
         except Exception as error:  # each file system has its own exceptions
             raise StoreError(

@@ -2,9 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 
 class Host:
@@ -15,7 +13,7 @@ class Host:
         self.kept: dict[str, Any] = {}
         self._making: dict[str, threading.Lock] = {}
 
-    def keep(self, key: str, make: Callable[[], Result]) -> Result:
+    def keep[Result](self, key: str, make: Callable[[], Result]) -> Result:
         """Made once, however many callers ask at the same time."""
         with self._making.setdefault(key, threading.Lock()):
             if key not in self.kept:
@@ -34,14 +32,14 @@ class Hosts:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.count,)
 
-    def ask(
+    def ask[Result](
         self, function: Callable[..., Result], calls: Mapping[int, tuple[Any, ...]], borrowed: bool = False
     ) -> dict[int, Result]:
         """function(host, *arguments) on these hosts at once. Arrays in `borrowed` results may be read-only."""
         return {number: function(self._hosts[number], *arguments) for number, arguments in calls.items()}
 
-    def each(self, function: Callable[..., Result], *arguments: Any) -> list[Result]:
+    def each[Result](self, function: Callable[..., Result], *arguments: Any) -> list[Result]:
         return list(self.ask(function, dict.fromkeys(range(self.count), arguments)).values())
 
-    def one(self, number: int, function: Callable[..., Result], *arguments: Any) -> Result:
+    def one[Result](self, number: int, function: Callable[..., Result], *arguments: Any) -> Result:
         return self.ask(function, {number: arguments})[number]

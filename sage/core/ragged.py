@@ -47,11 +47,11 @@ class Ragged:
     values: np.ndarray
 
     @classmethod
-    def empty(cls, lists: int) -> "Ragged":
+    def empty(cls, lists: int) -> Ragged:
         return cls(np.zeros(lists + 1, np.int64), np.empty(0, np.int64))
 
     @classmethod
-    def from_pairs(cls, owners: np.ndarray, values: np.ndarray, lists: int) -> "Ragged":
+    def from_pairs(cls, owners: np.ndarray, values: np.ndarray, lists: int) -> Ragged:
         """Sorted lists without repeats. Values must not be negative."""
         width = int(values.max(initial=0)) + 1
         owners, values = np.divmod(distinct(owners.astype(np.int64) * width + values), width)
@@ -71,11 +71,11 @@ class Ragged:
     def owners(self) -> np.ndarray:
         return owners_of(self.offsets)
 
-    def take(self, rows: np.ndarray) -> "Ragged":
+    def take(self, rows: np.ndarray) -> Ragged:
         offsets, positions = spans(self.offsets[rows], self.offsets[rows + 1])
         return Ragged(offsets, self.values[positions])
 
-    def filter(self, keep: np.ndarray) -> "Ragged":
+    def filter(self, keep: np.ndarray) -> Ragged:
         return Ragged(kept_offsets(self.offsets, keep), self.values[keep])
 
     def contains(self, owners: np.ndarray, values: np.ndarray) -> np.ndarray:

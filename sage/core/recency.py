@@ -18,7 +18,7 @@ class Clock:
     knots: np.ndarray
 
     @classmethod
-    def of(cls, lists: Adjacency, nodes: range) -> "Clock":
+    def of(cls, lists: Adjacency, nodes: range) -> Clock:
         times = np.empty(0) if lists.times is None else lists.spaced("times", nodes, _MOST_TIMES)
         times = np.sort(times[np.isfinite(times)])
         return cls(times[np.linspace(0, len(times) - 1, _KNOTS).astype(int)] if len(times) else times)

@@ -56,7 +56,7 @@ class Spread:
         self._cache: tuple[np.ndarray, np.ndarray] | None = None
 
     @classmethod
-    def end_to_end(cls, hosts: Hosts, pieces: list[Piece]) -> "Spread":
+    def end_to_end(cls, hosts: Hosts, pieces: list[Piece]) -> Spread:
         starts = accumulate((piece.shape[0] for piece in pieces), initial=0)
         return cls(hosts, [replace(piece, start=start) for piece, start in zip(pieces, starts, strict=False)])
 

@@ -9,10 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from itertools import count
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from typing import Any
 
 _limit: int | None = None
 _local = threading.local()
@@ -69,7 +66,7 @@ def _pool(process: int) -> ThreadPoolExecutor:  # keyed by process: threads do n
     return ThreadPoolExecutor(max(available_cores(), 8), "sage")
 
 
-def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def parallel_map[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Results in order. The caller works too, and threads take items as they come free."""
     work = list(items)
     helpers = min(thread_count(), len(work)) - 1
@@ -106,12 +103,14 @@ def ranges(total: int, size: int) -> list[tuple[int, int]]:
     return [(start, min(start + size, total)) for start in range(0, total, size)]
 
 
-def parallel_ranges(function: Callable[[int, int], Result], total: int, size: int) -> list[Result]:
+def parallel_ranges[Result](function: Callable[[int, int], Result], total: int, size: int) -> list[Result]:
     """Call function(start, stop) on pieces whose bounds do not depend on the thread count."""
     return parallel_map(lambda bounds: function(*bounds), ranges(total, size))
 
 
-def prefetched(function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 1) -> Iterator[Result]:
+def prefetched[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 1
+) -> Iterator[Result]:
     """Map in order, with `ahead` results being made in the background."""
     with ThreadPoolExecutor(ahead, "sage-prefetch", initializer=enter_worker) as pool:
         pending: deque[Future[Result]] = deque()

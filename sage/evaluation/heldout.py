@@ -33,15 +33,15 @@ class HeldOut:
     def __len__(self) -> int:
         return len(self.users)
 
-    def take(self, rows: np.ndarray) -> "HeldOut":
+    def take(self, rows: np.ndarray) -> HeldOut:
         entries = Ragged(self.truth.offsets, np.arange(len(self.strengths))).take(rows)
         truth = Ragged(entries.offsets, self.truth.values[entries.values])
         return HeldOut(self.users[rows], truth, self.strengths[entries.values], self.view, self.sampled)
 
-    def first(self, count: int) -> "HeldOut":
+    def first(self, count: int) -> HeldOut:
         return self.take(np.arange(min(count, len(self))))
 
-    def only(self, keep: np.ndarray) -> "HeldOut":
+    def only(self, keep: np.ndarray) -> HeldOut:
         """With only these entries of `truth`, and the users who have one."""
         truth = Ragged(kept_offsets(self.truth.offsets, keep), self.truth.values[keep])
         kept = HeldOut(self.users, truth, self.strengths[keep], self.view, self.sampled)

@@ -14,7 +14,7 @@ class Axis:
     step: float
 
     @classmethod
-    def around(cls, values: Sequence[float]) -> "Axis":
+    def around(cls, values: Sequence[float]) -> Axis:
         """Ends on round numbers, a few steps apart."""
         low, high = min(values), max(values)
         rough = max(high - low, abs(high) / 100, 1e-3) / 5

@@ -30,7 +30,7 @@ class Terms:
     metrics: dict[str, tuple[str, str]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, report: dict[str, Any]) -> "Terms":
+    def of(cls, report: dict[str, Any]) -> Terms:
         measured = report["evaluation"] or {}
         if "terms" in measured:
             return cls(**measured["terms"])

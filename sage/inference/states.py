@@ -113,7 +113,7 @@ class States:
     def __contains__(self, name: str) -> bool:
         return name in self.stored
 
-    def without(self, passes: "list[Pass]") -> "States":
+    def without(self, passes: list[Pass]) -> States:
         """Forget what these passes only hand to each other."""
         for name in (name for step in passes for name in step.passing):
             for kept in (self.stored, self.fresh):

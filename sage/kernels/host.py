@@ -42,7 +42,7 @@ class Gather:
         kernels.gather_sum(table, table, selves[start:], offsets[start : start + len(out) + 1], indices, weights, out)
         return out
 
-    def reversed(self, table_rows: int) -> "Gather":
+    def reversed(self, table_rows: int) -> Gather:
         """The gather that takes this one's gradient back to its table."""
         count = len(self.indices) + (0 if self.selves is None else len(self))
         bounds = np.zeros(table_rows + 2, np.int64)

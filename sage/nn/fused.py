@@ -77,7 +77,7 @@ def self_and_mean_layers(h: Tensor, blocks: Sequence[Block], layers: Sequence[An
     """
     relus, gated = [True] * (len(blocks) - 1) + [relu], any(map(_is_gated, blocks))
     if on_host(h) and not gated:
-        steps = list(map(Step, relus, map(_lists, blocks)))
+        steps = [Step(relu, _lists(block)) for relu, block in zip(relus, blocks, strict=True)]
         return torch.as_tensor(Stack.apply(h, steps, *(it for layer in layers for it in (layer.weight, layer.bias))))
     for block, layer, relu in zip(blocks, layers, relus, strict=True):
         if gated or (block.src_nodes is None and h.requires_grad):

@@ -1,16 +1,14 @@
 """`model.options`, checked against a model's own schema."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
 from sage.core.errors import JobError
 from sage.core.sections import Section
 
-Options = TypeVar("Options", bound=Section)
 
-
-def read_options(schema: type[Options], given: dict[str, Any]) -> Options:
+def read_options[Options: Section](schema: type[Options], given: dict[str, Any]) -> Options:
     try:
         return schema.model_validate(given)
     except ValidationError as error:

@@ -34,7 +34,7 @@ class Groups:
     kinds: Tensor
 
     @classmethod
-    def of(cls, offsets: Tensor, relations: Tensor, count: int, keep: Tensor | None) -> "Groups":
+    def of(cls, offsets: Tensor, relations: Tensor, count: int, keep: Tensor | None) -> Groups:
         if on_host(offsets):
             assert array(relations).max(initial=0) < count, "a relation has no weights"
             order, bounds, lists, kinds = (np.empty(len(relations) + 1, np.int64) for _ in range(4))

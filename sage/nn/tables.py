@@ -31,11 +31,11 @@ class RowTable:
         self.pulled: list[tuple[Tensor, Tensor]] = []
 
     @classmethod
-    def zeros(cls, rows: int, width: int) -> "RowTable":
+    def zeros(cls, rows: int, width: int) -> RowTable:
         return cls(torch.from_numpy(large((rows, width), np.float32, share=1 / 2)), torch.zeros(rows))
 
     @classmethod
-    def random(cls, keys: np.ndarray, width: int, length: float, seed: int) -> "RowTable":
+    def random(cls, keys: np.ndarray, width: int, length: float, seed: int) -> RowTable:
         """Rows of about this length. Each depends only on its key, not on where it lies."""
         values = (table := cls.zeros(len(keys), width)).values.numpy()
         columns = mix(np.arange(-(-width // 4), dtype=np.uint64) + np.uint64(seed))

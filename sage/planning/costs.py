@@ -60,10 +60,10 @@ class _Work:
     seconds: float = 0.0
     traffic: float = 0.0
 
-    def __add__(self, other: "_Work") -> "_Work":
+    def __add__(self, other: _Work) -> _Work:
         return _Work(self.seconds + other.seconds, self.traffic + other.traffic)
 
-    def __mul__(self, times: float) -> "_Work":
+    def __mul__(self, times: float) -> _Work:
         return _Work(self.seconds * times, self.traffic * times)
 
 

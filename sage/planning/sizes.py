@@ -17,7 +17,7 @@ class Sizes:
     id_bytes: dict[str, float] = field(default_factory=dict)
 
     @classmethod
-    def of_graph(cls, graph: StoredGraph) -> "Sizes":
+    def of_graph(cls, graph: StoredGraph) -> Sizes:
         nodes = {name: about["count"] for name, about in graph.node_types.items()}
         features = {name: 4.0 * about["dense_width"] for name, about in graph.node_types.items()}
         return cls(nodes, {name: about["count"] for name, about in graph.relations.items()}, features)

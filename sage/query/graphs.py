@@ -38,7 +38,7 @@ class Graph:
         self._source, self.ranges = source, source.ranges
 
     @classmethod
-    def open(cls, location: str | os.PathLike[str]) -> "Graph":
+    def open(cls, location: str | os.PathLike[str]) -> Graph:
         """The graph of the live model or, if there is none, of the last ingest."""
         output = Folder(location)
         version = versions.live_version(output) or versions.last_ingested(output)
@@ -53,7 +53,7 @@ class Graph:
         return cls(StoredGraph(segment, live.job) if segment.complete else fold(live, segment, Hosts(), Reporter(True)))
 
     @classmethod
-    def from_dgl(cls, graph: Any) -> "Graph":
+    def from_dgl(cls, graph: Any) -> Graph:
         """Keeps DGL's node numbers and edge directions, its `weight` and `time` edge data, and `id` and `feat`."""
         return cls(graph_from_dgl(graph))
 

@@ -70,7 +70,7 @@ class Index:
         self.vectors, self.about, self._load = vectors, about, load
 
     @classmethod
-    def open(cls, vectors: np.ndarray, about: dict[str, Any] | None, path: Callable[[], Path]) -> "Index":
+    def open(cls, vectors: np.ndarray, about: dict[str, Any] | None, path: Callable[[], Path]) -> Index:
         def load() -> Any:
             import faiss
 
@@ -79,7 +79,7 @@ class Index:
         return cls(vectors, about, load)
 
     @classmethod
-    def flat(cls, vectors: np.ndarray) -> "Index":
+    def flat(cls, vectors: np.ndarray) -> Index:
         """Held in memory. For a few queries it is faster than `exact_search`, and loads no compiler."""
 
         def load() -> Any:
@@ -89,7 +89,7 @@ class Index:
         return cls(vectors, {"kind": "Flat", "exact_scores": True, "effort": None}, load)
 
     @classmethod
-    def build(cls, vectors: np.ndarray, queries: np.ndarray, factory: str, seed: int, biased: bool = False) -> "Index":
+    def build(cls, vectors: np.ndarray, queries: np.ndarray, factory: str, seed: int, biased: bool = False) -> Index:
         """`queries` are typical ones, on which search effort is set and recall measured.
 
         The last coordinate of `biased` vectors is a bias.

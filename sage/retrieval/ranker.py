@@ -23,12 +23,12 @@ class Ranker:
     output: np.ndarray
 
     @classmethod
-    def plain(cls, linear: np.ndarray) -> "Ranker":
+    def plain(cls, linear: np.ndarray) -> Ranker:
         empty = np.zeros(0, np.float32)
         return cls(linear, np.zeros((len(linear), 0), np.float32), empty, empty)
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Ranker":
+    def from_json(cls, stored: dict[str, Any]) -> Ranker:
         return cls(**{name: np.array(values, np.float32) for name, values in stored.items()})
 
     def to_json(self) -> dict[str, Any]:

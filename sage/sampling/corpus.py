@@ -31,7 +31,7 @@ class Pairs:
     contexts: Array
     weights: Array
 
-    def part(self, rank: int, workers: int) -> "Pairs":
+    def part(self, rank: int, workers: int) -> Pairs:
         if workers == 1:
             return self
         mine = np.arange(len(self.nodes)) % workers == rank

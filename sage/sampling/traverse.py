@@ -60,7 +60,7 @@ class Examples:
         first, second = self.also_hidden or (self.queries[:0], self.queries[:0])
         return np.concatenate([self.queries[self.targets.owners], first]), np.concatenate([self.targets.values, second])
 
-    def part(self, rank: int, workers: int) -> "Examples":
+    def part(self, rank: int, workers: int) -> Examples:
         rows = np.arange(rank, len(self.queries), workers)
         offsets, at = spans(self.targets.offsets[rows], self.targets.offsets[rows + 1])
         weights = None if self.weights is None else self.weights[at]

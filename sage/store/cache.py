@@ -62,7 +62,7 @@ def _open_entry(folder: Path) -> dict[str, Any] | None:
         index = json.loads((folder / _INDEX).read_text())
         if any(_state(folder / name) != state for name, state in index["files"].items()):
             return None
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return None
     entry: dict[str, Any] = {}
     for name, (size, _) in index["files"].items():

@@ -75,7 +75,7 @@ class Latest:
     starts: np.ndarray
 
     @classmethod
-    def of(cls, tables: Sequence[pa.Table]) -> "Latest":
+    def of(cls, tables: Sequence[pa.Table]) -> Latest:
         listed = np.concatenate([np.empty(0, np.int64), *(np.asarray(table[POSITION]) for table in tables)])
         order = np.argsort(listed, kind="stable")
         last = order[np.diff(listed[order], append=-1) != 0]

@@ -56,7 +56,7 @@ class Erased:
             found[likely] = erased[np.asarray(coded.indices)]
         return found
 
-    def adding(self, ids: dict[str, pa.Array]) -> "Erased":
+    def adding(self, ids: dict[str, pa.Array]) -> Erased:
         records = {}
         for name, given in ids.items():
             if len(texts := given.filter(~self.among(name, given)).unique().cast(TEXT)):
@@ -68,6 +68,6 @@ class Erased:
             self._folder.write_text(f"{uuid.uuid4().hex}.json", manifest_text({"node_types": records}))
         return Erased(self._output)
 
-    def withdraw_to(self, earlier: "Erased") -> None:
+    def withdraw_to(self, earlier: Erased) -> None:
         for name in set(self._names) - set(earlier._names):
             self._folder.remove(name)

@@ -28,28 +28,28 @@ class Facts:
     answers: np.ndarray
 
     @classmethod
-    def joined(cls, *parts: "Facts") -> "Facts":
+    def joined(cls, *parts: Facts) -> Facts:
         columns = zip(*(vars(it).values() for it in parts), strict=True)
         return cls(*(np.concatenate(it, dtype=np.int64) for it in columns))
 
     @classmethod
-    def listed(cls, lists: Adjacency, nodes: np.ndarray) -> "Facts":
+    def listed(cls, lists: Adjacency, nodes: np.ndarray) -> Facts:
         return cls(nodes[lists.owners], lists.columns()["relations"], lists.indices)
 
     def __len__(self) -> int:
         return len(self.codes)
 
-    def take(self, rows: np.ndarray | slice) -> "Facts":
+    def take(self, rows: np.ndarray | slice) -> Facts:
         return Facts(self.askers[rows], self.codes[rows], self.answers[rows])
 
-    def both_ways(self) -> "Facts":
+    def both_ways(self) -> Facts:
         return Facts.joined(self, Facts(self.answers, np.where(self.codes < 0, UNKNOWN, self.codes ^ 1), self.askers))
 
     @property
     def known(self) -> np.ndarray:
         return (self.askers >= 0) & (self.codes >= 0) & (self.answers >= 0)
 
-    def in_order(self) -> "Facts":
+    def in_order(self) -> Facts:
         """Without repeats, by asker, code and answer."""
         facts = self.take(lexical_order(list(vars(self).values())))
         return facts.take(np.any([np.diff(it, prepend=-2) != 0 for it in vars(facts).values()], axis=0))
@@ -61,7 +61,7 @@ class Facts:
         offsets, rows = spans(np.searchsorted(keys, asked), np.searchsorted(keys, asked, "right"))
         return Ragged(offsets, facts.answers[rows])
 
-    def among(self, others: "Facts") -> np.ndarray:
+    def among(self, others: Facts) -> np.ndarray:
         return others.answers_to(self.askers, self.codes).contains(np.arange(len(self)), self.answers)
 
 

@@ -183,7 +183,7 @@ def ingest(job: Job, segment: Segment, hosts: Hosts, reporter: Reporter, like: S
             return
         try:
             described = _write(job, segment, hosts, reporter, like)
-        except (OSError, StoreError):  # above all a full disk, which should not stay full
+        except OSError, StoreError:  # above all a full disk, which should not stay full
             with suppress(OSError, StoreError):
                 segment.folder.remove()
             raise

@@ -56,7 +56,7 @@ class Knowledge:
     vectors: np.ndarray
 
     @classmethod
-    def open(cls, segment: Segment) -> "Knowledge":
+    def open(cls, segment: Segment) -> Knowledge:
         names = parts.read_part(segment, "knowledge/names.parquet")["name"].to_pylist()
         lists = Adjacency(**{name: segment.array(f"knowledge/{name}") for name in _COLUMNS})
         return cls(names, segment.manifest["knowledge"]["relations"], lists, segment.array("knowledge/vectors"))

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count, takewhile
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +19,6 @@ from sage.tables.ids import TEXT
 from sage.tables.interning import Interner
 from sage.tables.readers import concat_columns, read_edges, read_nodes, without
 from sage.tables.sources import Families, Source, check_families
-
-Item = TypeVar("Item")
 
 
 class HasTextIds(Exception):
@@ -45,7 +42,7 @@ class Tally:
     def cover(self, first: float, last: float) -> None:
         self.time_range = (min(self.time_range[0], first), max(self.time_range[1], last))
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: Tally) -> None:
         self.count += other.count
         self.dropped += other.dropped
         self.cover(*other.time_range)
@@ -53,7 +50,7 @@ class Tally:
         check_families(self.families, other.families)
 
 
-def _read_ahead(items: Iterator[Item]) -> Iterator[Item]:
+def _read_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
     ahead = prefetched(lambda _: next(items, None), count())
     return takewhile(lambda item: item is not None, ahead)  # type: ignore[arg-type]
 

@@ -25,7 +25,7 @@ def read_manifest(folder: Folder, name: str) -> dict[str, Any]:
     try:
         manifest: dict[str, Any] = json.loads(folder.read_text(name))
         found = int(manifest["format"])
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, ValueError, KeyError, TypeError:
         raise damaged from None
     if found > FORMAT:
         raise StoreError(f"{folder}/{name} has format {found}, but this Sage reads up to {FORMAT}. Upgrade Sage.")

@@ -6,12 +6,12 @@ Each process maps only what there is one of for each node: its key, its id and w
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
 
-from sage.core.adjacency import Adjacency, Result
+from sage.core.adjacency import Adjacency
 from sage.core.features import FeatureRows
 from sage.core.hosts import Host, Hosts
 from sage.core.job import Job
@@ -22,27 +22,26 @@ from sage.store.graph import StoredGraph
 from sage.store.holdout import Holdout
 from sage.store.segments import Segment
 
-Value = TypeVar("Value")
 Lent = dict[str, list[Piece]]
-_opened: dict[str, "ShardedGraph"] = {}
+_opened: dict[str, ShardedGraph] = {}
 
 
 @dataclass(frozen=True)
 class ShardedAdjacency(Adjacency):
     """Its edge columns are spread. Each host keeps its own lists, and the nodes' keys, under `key`."""
 
-    graph: "ShardedGraph" = field(kw_only=True)
+    graph: ShardedGraph = field(kw_only=True)
     key: str = field(kw_only=True)
     selected: tuple[Any, ...] = field(kw_only=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.graph._select, self.selected
 
-    def map_rows(self, function: Callable[[Adjacency, int], Result], nodes: range) -> list[Result]:
+    def map_rows[Result](self, function: Callable[[Adjacency, int], Result], nodes: range) -> list[Result]:
         found = self.graph.hosts.each(_map_own_rows, self, function, nodes)
         return [result for by_type in zip(*found, strict=True) for results in by_type for result in results]
 
-    def at_owners(
+    def at_owners[Value](
         self, function: Callable[..., Value], nodes: np.ndarray, by_node: list[np.ndarray | None], *common: Any
     ) -> list[tuple[np.ndarray, Value]]:
         """function(host, key, its nodes, their `by_node` values, *common), with those nodes' places in `nodes`."""
@@ -63,11 +62,11 @@ def _map_own_rows(host: Host, lists: ShardedAdjacency, function: Any, nodes: ran
     return [Adjacency.map_rows(lists, function, span) if span else [] for span in spans]
 
 
-def _own_graph(host: Host, graph: "ShardedGraph") -> StoredGraph:
+def _own_graph(host: Host, graph: ShardedGraph) -> StoredGraph:
     return host.keep(graph.name, lambda: StoredGraph(graph.segment, graph.job, graph.share_of(host)))
 
 
-def _lend_lists(host: Host, graph: "ShardedGraph", key: str, selection: tuple[Any, ...]) -> Lent:
+def _lend_lists(host: Host, graph: ShardedGraph, key: str, selection: tuple[Any, ...]) -> Lent:
     own, lent = _own_graph(host, graph), Lent()
     lists = own.selection(*selection)
     host.kept[key] = lists, own.keys
@@ -80,7 +79,7 @@ def _lend_lists(host: Host, graph: "ShardedGraph", key: str, selection: tuple[An
     return lent
 
 
-def _lend_features(host: Host, graph: "ShardedGraph", key: str, node_type: str) -> Lent:
+def _lend_features(host: Host, graph: ShardedGraph, key: str, node_type: str) -> Lent:
     features = _own_graph(host, graph).features(node_type)
     return {column: [lend(host, f"{key}/{column}", values)] for column, values in vars(features).items()}
 

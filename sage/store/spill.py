@@ -19,7 +19,7 @@ class Spill:
     columns: dict[str, tuple[np.dtype, int]]
 
     @classmethod
-    def write(cls, path: Path, columns: dict[str, np.ndarray]) -> "Spill":
+    def write(cls, path: Path, columns: dict[str, np.ndarray]) -> Spill:
         places = {}
         with path.open("wb") as file:
             for name, values in columns.items():
@@ -36,7 +36,7 @@ class Spill:
         return out
 
     @staticmethod
-    def take(spills: list["Spill"]) -> dict[str, np.ndarray]:
+    def take(spills: list[Spill]) -> dict[str, np.ndarray]:
         """Read everything, end to end, and free the disk."""
         parts = []
         for spill in spills:

@@ -141,7 +141,7 @@ class IdIndex:
         self.ids, self.order, self.ordered = ids, order, ordered
 
     @classmethod
-    def of(cls, ids: pa.Array) -> "IdIndex":
+    def of(cls, ids: pa.Array) -> IdIndex:
         arrays = cls.arrays(ids)
         return cls(ids, arrays["order"], arrays.get("ordered"))
 

@@ -33,7 +33,7 @@ class EdgeRows:
     def __len__(self) -> int:
         return len(self.sources)
 
-    def filter(self, keep: np.ndarray) -> "EdgeRows":
+    def filter(self, keep: np.ndarray) -> EdgeRows:
         def kept(values: Any) -> Any:
             return values if values is None else values[keep] if isinstance(values, np.ndarray) else values.filter(keep)
 

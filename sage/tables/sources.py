@@ -36,7 +36,7 @@ class Rows:
     untyped: frozenset[str] = frozenset()
     kept: np.ndarray | None = field(default=None, repr=False)
 
-    def filter(self, keep: np.ndarray) -> "Rows":
+    def filter(self, keep: np.ndarray) -> Rows:
         kept = np.flatnonzero(keep) if self.kept is None else self.kept[keep]
         return Rows(self.table.filter(keep), self.place, self.first_row, self.untyped, kept)
 

@@ -90,7 +90,7 @@ class Transforms:
     fitted: dict[str, np.ndarray]
 
     @classmethod
-    def fit(cls, features: dict[str, Feature], table: pa.Table, widths: dict[str, int] | None = None) -> "Transforms":
+    def fit(cls, features: dict[str, Feature], table: pa.Table, widths: dict[str, int] | None = None) -> Transforms:
         """Given the vectors' `widths`, the table may be a sample, and need not have the vectors."""
         fitted, widths = {}, vector_widths(features, table) if widths is None else widths
         for name, feature in features.items():

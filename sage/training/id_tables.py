@@ -122,7 +122,7 @@ class ShardedTable(RowTable):
         self._spans = [range(span.start - first, span.stop - first) for span in spans]
         self._values, self._squares = self._spread("values", width), self._spread("squares")
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "ShardedTable":
+    def __deepcopy__(self, memo: dict[int, Any]) -> ShardedTable:
         return copy(self)
 
     def _spread(self, name: str, *width: int) -> Spread:

@@ -133,7 +133,7 @@ class Loop:
             "curve": self.curve,
         }
 
-    def _batches(self) -> Generator[Any, None, None]:
+    def _batches(self) -> Generator[Any]:
         device = self.network.device
         streams = [torch.cuda.Stream(device) for _ in range(min(4, thread_count()))] if device.type == "cuda" else []
 

@@ -152,7 +152,7 @@ class Network(nn.Module):
         for table in self.tables.values():
             table.to(device)
 
-    def on_cpu(self) -> "Network":
+    def on_cpu(self) -> Network:
         """To be sent to hosts, which may have no GPU, and have their own features."""
         copy = deepcopy(self, {id(self.features): None})
         copy.place(torch.device("cpu"))

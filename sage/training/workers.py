@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -16,7 +14,7 @@ class Workers:
     count: int = 1
 
     @classmethod
-    def current(cls) -> "Workers":
+    def current(cls) -> Workers:
         if distributed.is_available() and distributed.is_initialized():
             return cls(distributed.get_rank(), distributed.get_world_size())
         return cls()
@@ -26,7 +24,7 @@ class Workers:
             distributed.all_reduce(value)
         return value
 
-    def by_first(self, function: Callable[[], Value]) -> Value:
+    def by_first[Value](self, function: Callable[[], Value]) -> Value:
         """The first worker calls it while the others wait, and all get its result."""
         box: list[Any] = [function() if self.rank == 0 else None]
         if self.count > 1:

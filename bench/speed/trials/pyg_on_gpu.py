@@ -11,7 +11,7 @@ from torch_geometric.nn import SAGEConv
 
 from bench.speed.measure import PartTurns
 from bench.speed.trials.peer import Library
-from bench.speed.workspace import GPU_STEPS, GPU_WARM, GRAPHS, SHAPES, Workspace
+from bench.speed.workspace import GPU_STEPS, GRAPHS, SHAPES, Workspace
 from sage.core.adjacency import Adjacency
 from sage.core.blocks import to_device
 from sage.core.seeds import mix

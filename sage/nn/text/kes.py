@@ -10,7 +10,7 @@ from sage.nn.rgcn import RelationalLayer
 from sage.nn.text.sequences import Dense, Dropout
 
 
-def _without_words(encoder: "SubgraphEncoder", weights: dict[str, Tensor], prefix: str, *_: object) -> None:
+def _without_words(encoder: SubgraphEncoder, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
     """Stored weights that lack `words` add nothing to the text model's inputs."""
     for name, values in encoder.words.state_dict(prefix=f"{prefix}words.").items():
         weights.setdefault(name, torch.zeros_like(values))

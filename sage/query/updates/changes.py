@@ -90,7 +90,7 @@ class Change:
         segment.finish({"latest": self.latest})
 
     @classmethod
-    def read(cls, segment: Segment) -> "Change":
+    def read(cls, segment: Segment) -> Change:
         change = cls(latest=segment.manifest["latest"])
         for file in segment.manifest["files"]:
             (_, group, name), table = file.removesuffix(".parquet").split("/"), parts.read_part(segment, file)
@@ -101,7 +101,7 @@ class Change:
                 getattr(change, group)[name] = (ids, table.drop_columns(parts.ID)) if group == "nodes" else ids
         return change
 
-    def without(self, graph_edges: dict[str, Any], among: Among, reason: str, removals: bool = True) -> "Change":
+    def without(self, graph_edges: dict[str, Any], among: Among, reason: str, removals: bool = True) -> Change:
         """With no row that names some nodes. `graph_edges` is the job's `edges`."""
         dropped = {name: Counter(counts) for name, counts in self.dropped.items()}
 
@@ -121,7 +121,7 @@ class Change:
         removed = {name: ids.filter(~among(name, ids)) for name, ids in self.removed.items()}
         return Change(edges(self.edges), nodes, removed, edges(self.removed_edges), dropped, self.latest)
 
-    def within(self, job: Job) -> "Change":
+    def within(self, job: Job) -> Change:
         """Less the tables and columns that this job, which may be a later or an earlier one, does not have."""
 
         def only(table: pa.Table, names: Iterable[str]) -> pa.Table:
