@@ -1,6 +1,7 @@
-"""Triton kernels for CUDA. With TRITON_INTERPRET=1 they also run on CPU tensors."""
+"""Triton kernels for CUDA. With TRITON_INTERPRET=1 they also run on CPU tensors.
 
-from typing import Any
+The compiler evaluates annotations, and accepts only Triton's own types.
+"""
 
 import torch
 import triton
@@ -10,13 +11,13 @@ from torch import Tensor
 
 @triton.jit
 def _gather_sum(
-    table: Any,
-    selves: Any,
-    offsets: Any,
-    indices: Any,
-    weights: Any,
-    out: Any,
-    stride: Any,
+    table: tl.tensor,
+    selves: tl.tensor,
+    offsets: tl.tensor,
+    indices: tl.tensor,
+    weights: tl.tensor,
+    out: tl.tensor,
+    stride: tl.tensor,
     WIDTH: tl.constexpr,
     COLUMNS: tl.constexpr,
     EDGES: tl.constexpr,
@@ -68,12 +69,13 @@ def gather_sum(
             *(table, selves, offsets, indices, weights, out, table.stride(0)),
             *(width, columns, edges, doubled, weights is not None),
             num_warps=warps,
+            enable_fp_fusion=True,
         )
     return out
 
 
 @triton.jit
-def _mix(value: Any) -> Any:
+def _mix(value: tl.tensor) -> tl.tensor:
     value = (value ^ (value >> 30)) * 0xBF58476D1CE4E5B9
     value = (value ^ (value >> 27)) * 0x94D049BB133111EB
     return value ^ (value >> 31)
@@ -81,13 +83,13 @@ def _mix(value: Any) -> Any:
 
 @triton.jit(do_not_specialize=["seed", "count"])
 def _draw(
-    indptr: Any,
-    keys: Any,
-    nodes: Any,
-    offsets: Any,
-    edges: Any,
-    seed: Any,
-    count: Any,
+    indptr: tl.tensor,
+    keys: tl.tensor,
+    nodes: tl.tensor,
+    offsets: tl.tensor,
+    edges: tl.tensor,
+    seed: tl.tensor,
+    count: tl.tensor,
     FANOUT: tl.constexpr,
     SLOTS: tl.constexpr,
     ROWS: tl.constexpr,
@@ -122,6 +124,6 @@ def draw(indptr: Tensor, keys: Tensor, nodes: Tensor, fanout: int, seed: int) ->
     rows = max(1, 1024 // slots)
     if len(edges):
         _draw[(triton.cdiv(len(nodes), rows),)](
-            indptr, keys, nodes, offsets, edges, seed, len(nodes), fanout, slots, rows
+            indptr, keys, nodes, offsets, edges, seed, len(nodes), fanout, slots, rows, enable_fp_fusion=False
         )
     return offsets, edges
