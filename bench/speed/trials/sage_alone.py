@@ -53,13 +53,13 @@ def samplers(work: Workspace, data: str) -> PartTurns:
 
 
 def _steps(variants: dict[str, jobs.Job], seconds: float) -> PartTurns:
-    """As many steps of each as take about so many seconds."""
+    """As many steps of each as take about so many seconds, of which the later half are timed."""
     counts = {}
     for name, job in variants.items():
         first = jobs.train(job, 1)["seconds"]
-        counts[name] = 2 + min(20, int(seconds / first))
+        counts[name] = 4 + min(20, int(seconds / first))
     while True:
-        yield {name: Sample(jobs.step(job, 1, counts[name]).seconds) for name, job in variants.items()}
+        yield {name: Sample(jobs.train(job, counts[name])["late_step_seconds"]) for name, job in variants.items()}
 
 
 def aggregators(work: Workspace, wide: bool) -> PartTurns:
