@@ -141,7 +141,7 @@ def test_without_dgl_only_its_calls_fail(papers, tmp_path, monkeypatch):
     graph = sage.Graph.open(tmp_path)
     batch = sage.NeighborSampler(graph, [3]).sample([0])
     for call in (graph.to_dgl, batch.to_dgl, lambda: sage.Graph.from_dgl(None), lambda: sage.Batch.from_dgl([None])):
-        with pytest.raises(MissingLibrary, match=r"Install dgl==1\.1\.3"):
+        with pytest.raises(MissingLibrary, match=r"pip install .* dgl==1\.1\.3"):
             call()
 
 
