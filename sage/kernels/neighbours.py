@@ -143,7 +143,8 @@ def _floyd(streams: np.ndarray, spare: np.ndarray, picks: np.ndarray, repeated: 
     """Floyd's sampling for a node in each lane, which has `spare` more edges than picks. No step has a branch."""
     for slot in range(len(picks)):
         for lane in range(_LANES):
-            picks[slot, lane], repeated[lane] = np.int64(unit(streams[lane], slot) * (spare[lane] + slot + 1)), 0
+            picks[slot, lane] = np.int32(unit(streams[lane], slot) * np.int32(spare[lane] + slot + 1))
+            repeated[lane] = 0
         for earlier in range(slot):
             for lane in range(_LANES):
                 repeated[lane] |= picks[earlier, lane] == picks[slot, lane]
@@ -166,10 +167,11 @@ def draw_few(
 ) -> None:
     """Sample uniformly, without replacement, into each row's slots, at a cost of the fanout squared.
 
-    Draws depend on the node's stable key and not its row, so dividing a batch changes none.
+    Draws depend on the node's stable key and not its row, so dividing a batch changes none. A list's length must
+    fit in 32 bits, the widest integers that AVX2 converts in vectors.
     """
-    spare, repeated = np.zeros(_LANES, np.int64), np.zeros(_LANES, np.int64)
-    streams, picks = np.zeros(_LANES, np.uint64), np.empty((fanout, _LANES), np.int64)
+    spare, repeated = np.zeros(_LANES, np.int32), np.zeros(_LANES, np.int32)
+    streams, picks = np.zeros(_LANES, np.uint64), np.empty((fanout, _LANES), np.int32)
     done, end = offsets[0], offsets[len(nodes)]
     for first in range(0, len(nodes), _LANES):
         lanes = min(_LANES, len(nodes) - first)

@@ -16,7 +16,7 @@ from sage.sampling.owners import hop_at_owners
 from sage.store.sharded import ShardedAdjacency
 
 NO_VALUES = np.empty(0, np.float64)
-_EDGES_A_PIECE, _FEW = 1 << 15, 48
+_EDGES_A_PIECE, _FEW, _LONG = 1 << 15, 48, 1 << 31
 
 
 def cumulative_weights(adjacency: Adjacency) -> np.ndarray:
@@ -65,10 +65,11 @@ class Neighbours:
         times = (NO_VALUES, NO_VALUES) if before is None else (lists.times, before)
         locate(lists.indptr, times[0], nodes, times[1], fanout, spans, offsets)
         edges, neighbours = np.empty(offsets[-1], np.int64), np.empty(offsets[-1], lists.indices.dtype)
+        short = len(lists.indices) < _LONG or np.diff(spans).max(initial=0) < _LONG
 
         def fill(start: int, stop: int) -> None:
             arrays = (nodes[start:stop], spans[start:stop], offsets[start : stop + 1], edges, neighbours)
-            (draw_few if fanout <= _FEW else draw_many)(lists.indices, self.keys, seed, fanout, *arrays)
+            (draw_few if fanout <= _FEW and short else draw_many)(lists.indices, self.keys, seed, fanout, *arrays)
             if len(cumulative) or len(hidden.table):
                 redraw(lists.indices, self.keys, seed, cumulative, hidden.table, *arrays)
 
