@@ -72,18 +72,16 @@ def locate(
     before: np.ndarray,
     fanout: int,
     spans: np.ndarray,
-    offsets: np.ndarray,
+    sizes: np.ndarray,
 ) -> None:
-    """Find each node's visible edges, and where its sample goes in the output."""
-    total = offsets[0] = 0
+    """Find each node's visible edges, and the size of its sample."""
     for row in range(len(nodes)):
         prefetch(indptr, nodes[np.uint64(min(row + 32, len(nodes) - 1))])
         start, stop = indptr[np.uint64(nodes[row])], indptr[np.uint64(nodes[row] + 1)]
         if len(before):
             stop = first_above(times, start, stop, before[row])
         spans[row, 0], spans[row, 1] = start, stop
-        total += min(stop - start, fanout)
-        offsets[row + 1] = total
+        sizes[row] = min(stop - start, fanout)
 
 
 @inline

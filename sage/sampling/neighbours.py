@@ -16,7 +16,8 @@ from sage.sampling.owners import hop_at_owners
 from sage.store.sharded import ShardedAdjacency
 
 NO_VALUES = np.empty(0, np.float64)
-_EDGES_A_PIECE, _FEW, _LONG = 1 << 15, 48, 1 << 31
+_EDGES_A_PIECE = _NODES_A_PIECE = 1 << 15
+_FEW, _LONG = 48, 1 << 31
 
 
 def cumulative_weights(adjacency: Adjacency) -> np.ndarray:
@@ -48,6 +49,17 @@ class Neighbours:
     def cumulative(self) -> np.ndarray:
         return NO_VALUES
 
+    def _spans(self, nodes: np.ndarray, fanout: int, before: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Each node's visible edges, and where its sample goes in the output."""
+        lists, spans, offsets = self.adjacency, np.empty((len(nodes), 2), np.int64), np.zeros(len(nodes) + 1, np.int64)
+
+        def find(start: int, stop: int) -> None:
+            times, limits = (NO_VALUES, NO_VALUES) if before is None else (lists.times, before[start:stop])
+            locate(lists.indptr, times, nodes[start:stop], limits, fanout, spans[start:stop], offsets[start + 1 :])
+
+        parallel_ranges(find, len(nodes), _NODES_A_PIECE)
+        return spans, offsets.cumsum(out=offsets)
+
     def hop(
         self,
         nodes: np.ndarray,
@@ -61,9 +73,7 @@ class Neighbours:
             kind = WeightedNeighbours if isinstance(self, WeightedNeighbours) else Neighbours
             return hop_at_owners(self.adjacency, kind, nodes, fanout, seed, hidden, before)
         lists, cumulative = self.adjacency, self.cumulative
-        spans, offsets = np.empty((len(nodes), 2), np.int64), np.empty(len(nodes) + 1, np.int64)
-        times = (NO_VALUES, NO_VALUES) if before is None else (lists.times, before)
-        locate(lists.indptr, times[0], nodes, times[1], fanout, spans, offsets)
+        spans, offsets = self._spans(nodes, fanout, before)
         edges, neighbours = np.empty(offsets[-1], np.int64), np.empty(offsets[-1], lists.indices.dtype)
         short = len(lists.indices) < _LONG or np.diff(spans).max(initial=0) < _LONG
 
