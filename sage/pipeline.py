@@ -162,7 +162,7 @@ class Run:
                 self.reporter.say(f"{unlisted:,} {name} ids of the edges are not in its table, and have no features.")
         return graph
 
-    def _fitting(self, graph: StoredGraph) -> Fitting:
+    def _fitting(self, graph: StoredGraph) -> "Fitting":
         from sage.tasks.fitting import Fitting
         from sage.training.network import choose_id_types
 
@@ -188,7 +188,7 @@ class Run:
         final = Segment(self.output, f"weights/{name}-refit") if any(graph.fractions) else first
         return Fitting(graph, id_types, first, final, starts)
 
-    def _starts(self, graph: StoredGraph) -> dict[str, Earlier]:
+    def _starts(self, graph: StoredGraph) -> "dict[str, Earlier]":
         """The weights that each fit starts from, by its view.
 
         A fit that is measured needs weights that never saw its held-out edges: an earlier fit on the same split.
@@ -211,7 +211,7 @@ class Run:
         self.reporter.say(f"Starting from the weights of version {origin['version']}.")
         return {view: Earlier(LiveGraph(earlier), Segment(self.output, name)) for view, name in names.items()}
 
-    def _train(self, fitting: Fitting) -> None:
+    def _train(self, fitting: "Fitting") -> None:
         if fitting.final.complete:
             self.reporter.say("Skipping training: the graph and the settings have not changed.")
             return
@@ -226,7 +226,7 @@ class Run:
             stage.count = sum(it["steps"] for record in records for it in (record, *record.get("folds", [])))
             stage.unit = "steps"
 
-    def _finish(self, fitting: Fitting) -> Segment:
+    def _finish(self, fitting: "Fitting") -> Segment:
         from sage.inference.serving import covisit_edges
         from sage.tasks.finishing import finish
 
@@ -241,7 +241,7 @@ class Run:
             self.executor.lead(partial(finish, fitting, model))
         return model
 
-    def _publish(self, fitting: Fitting, model: Segment, force: bool) -> None:
+    def _publish(self, fitting: "Fitting", model: Segment, force: bool) -> None:
         from sage.evaluation.report import headline, loses_to_baseline
         from sage.query.updates.runs import publish_run
 

@@ -62,7 +62,7 @@ def _encoder_identity(options: Text) -> list[str]:
     return [frozen_encoder(options.encoder, options.encoder_layers).identity]
 
 
-def _encode(fitting: Fitting, reporter: Reporter) -> None:
+def _encode(fitting: "Fitting", reporter: Reporter) -> None:
     from sage.tasks.text.base import TextTask
 
     task = fitting.task("train")
@@ -116,7 +116,7 @@ def ingest_examples(job: Job, output: Folder, reporter: Reporter, run: RunJob) -
     return Corpus(segment, job)
 
 
-def prepare_examples(fitting: Fitting, executor: Executor) -> None:
+def prepare_examples(fitting: "Fitting", executor: Executor) -> None:
     """Before training: find any mistake in the held-out files, and fill the cache of pretrained vectors."""
     corpus, job = fitting.graph, fitting.graph.job
     assert job.text and isinstance(corpus, Corpus)

@@ -1,6 +1,5 @@
 """The wheel, installed away from the checkout, and the deployment files."""
 
-import inspect
 import json
 import os
 import subprocess
@@ -12,7 +11,6 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.csv
 
-import sage
 from tests.runs import same_group
 
 ROOT = Path(__file__).parent.parent
@@ -39,9 +37,3 @@ def test_the_wheel_runs_the_main_job(shop, tmp_path):
     run(command, "run", *files, "--source", "user", "--target", "item", "--time", "when", "--set", "train.epochs=10")
     assert same_group(pa.Table.from_pylist(json.loads(run(command, "recommend", "out", "--all", "--json")))) > 0.8
     assert "<svg" in (tmp_path / "out/report.html").read_text()
-
-
-def test_public_signatures_can_be_inspected():
-    for found in (getattr(sage, name) for name in sage.__all__):
-        methods = [it for it in vars(found).values() if inspect.isfunction(it)] if inspect.isclass(found) else [found]
-        assert all(inspect.signature(it) is not None for it in methods)

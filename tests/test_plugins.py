@@ -1,6 +1,7 @@
 """Users' own models and samplers."""
 
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -49,3 +50,12 @@ def test_a_model_beside_the_job_file_is_found_and_editing_it_retrains(shop, tmp_
 def test_a_class_that_will_not_do_is_named(key, name, words, shop, tmp_path):
     with pytest.raises(JobError, match=words):
         sage.run(shop_job(shop, tmp_path), overrides={key: name}, quiet=True)
+
+
+def test_a_users_class_gets_pyarrow_with_pandas_even_under_a_command():
+    script = (
+        "from sage.cli.startup import spare_pandas; from sage.core.plugins import load_class; spare_pandas();"
+        "load_class('fractions:Fraction', {}, 'model.name'); import pandas, pyarrow;"
+        "print(pyarrow.array(pandas.Series([1.0, None])).to_pylist())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[1.0, None]\n"

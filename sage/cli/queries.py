@@ -33,14 +33,14 @@ Nodes = Annotated[list[str] | None, Option(metavar="TYPE=FILE", help="Nodes, wit
 Address = Annotated[str | None, Option(metavar="URL", help="Run on the Ray cluster with this dashboard.")]
 
 
-def load(out: str) -> Model:
+def load(out: str) -> "Model":
     from sage import api
 
     spare_pandas()
     return api.load(out)
 
 
-def in_bulk(out: str, question: Callable[[Model], Any]) -> Any:
+def in_bulk(out: str, question: "Callable[[Model], Any]") -> Any:
     from sage.api import find_own_modules
     from sage.cluster.queries import ask
 
@@ -65,7 +65,7 @@ def _show(tables: Iterable[Any], as_json: bool, to: str | None) -> None:
         print_table({name: python_values(table[name]) for name in table.column_names})
 
 
-def _with_titles(model: Model, table: Any) -> Any:
+def _with_titles(model: "Model", table: Any) -> Any:
     """Reasons as people know them."""
     import pyarrow as pa
 
@@ -227,7 +227,7 @@ def embed(
     if address:
         on_cluster(address, "embed", out, to, {"--space": space}, files)
 
-    def write(model: Model) -> str:
+    def write(model: "Model") -> str:
         tables = model.embed(*files.values(), space=space, to=to)
         return ", ".join(f"{len(table):,} {name}" for name, table in tables.items())
 

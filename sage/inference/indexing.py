@@ -86,7 +86,7 @@ def _typical_queries(graph: StoredGraph, model: Segment) -> dict[str, np.ndarray
     return found
 
 
-def index_spaces(graph: StoredGraph, model: Segment, reporter: Reporter) -> None:
+def index_spaces(graph: StoredGraph, model: Segment, reporter: "Reporter") -> None:
     job, seed = graph.job, derive(graph.job.seed, "index")
     model.about["indexes"] = {}
     if job.index == "none":

@@ -60,7 +60,7 @@ def _updated_signals(graph: LiveGraph, stored: np.ndarray) -> np.ndarray:
 
 
 def open_recommender(graph: LiveGraph, model: Segment) -> Recommender:
-    def load() -> Reranker:
+    def load() -> "Reranker":
         from sage.retrieval.rerank import Reranker
 
         covisits = Covisits(*(model.array(f"covisits/{field.name}") for field in fields(Covisits)))

@@ -15,14 +15,14 @@ from sage.core.hosts import Host
 from sage.core.memory import large, prefer_huge_pages
 from sage.core.ragged import is_in
 from sage.core.spread import Spread, lend
-from sage.core.threads import parallel_map, ranges
+from sage.core.threads import parallel_map, ranges, thread_count
 from sage.inference.states import Chunk, Pass, Rows, States
 from sage.store.graph import StoredGraph
 
 Write = Callable[[np.ndarray], None]
 _EDGES_A_CHUNK = 1 << 17
 _NODES_A_CHUNK = 1 << 12
-_MOST_WAITING = 4
+_MOST_WAITING, _PIECES_A_THREAD = 4, 24
 
 
 class Sink:
@@ -127,7 +127,8 @@ def _sweep_share(
             output.catch_up()
 
     with ExitStack() as files:
-        parallel_map(compute, range(len(pieces)))
+        for first, stop in ranges(len(pieces), _PIECES_A_THREAD * thread_count()):  # so few can wait for a slow one
+            parallel_map(compute, range(first, stop))
         for output in opened.values():
             output.finish()
     made: list[tuple[str, Any]] = []

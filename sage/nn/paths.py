@@ -103,7 +103,7 @@ class Paths(nn.Module):
         self.of_path, self.of_entity = nn.Linear(width, 2 * width), nn.Linear(dim, 2 * width)
         self.of_question, self.output = nn.Linear(width, 2 * width), nn.Linear(2 * width, 1)
 
-    def forward(self, graphs: Subgraphs, codes: Tensor, entities: Tensor) -> Tensor:
+    def forward(self, graphs: "Subgraphs", codes: Tensor, entities: Tensor) -> Tensor:
         """A score for each state. `graphs.nodes` are rows of `entities`."""
         h = asked = take(self.questions, codes)
         rows = graphs.questions[graphs.sources] * len(self.questions) + graphs.codes

@@ -129,7 +129,7 @@ class Published:
         return ByRow(self.live, node_type, state, rows) if state.patch or rows is not None else state.values
 
     @cached_property
-    def network(self) -> Network:
+    def network(self) -> "Network":
         from sage.tasks.registry import task_class
         from sage.training.checkpoints import load_network
 
@@ -146,7 +146,7 @@ class Published:
         added = [np.asarray(it["gate"].chunk(0).flatten()).reshape(-1, *stored.shape[1:]) for it in tables]
         return np.concatenate([stored[:-1], *added, stored[-1:]]) if added else stored
 
-    def new_gates(self, request: Request) -> np.ndarray:
+    def new_gates(self, request: "Request") -> np.ndarray:
         from sage.inference.learned import edge_gates
 
         return edge_gates(self.network, request.edge_features)
@@ -165,7 +165,7 @@ class Published:
 
         return node_inputs(self.graph, self.network, chunk, with_ids)
 
-    def blend(self, gates: np.ndarray | None = None) -> Blend | None:
+    def blend(self, gates: np.ndarray | None = None) -> "Blend | None":
         """The default model's passes."""
         from sage.inference.blend import Blend, amounts_from_json
 
@@ -179,7 +179,7 @@ class Published:
     def _context(self) -> dict[str, np.ndarray]:
         return {name: np.array(values) for name, values in self.segment.manifest["blend"]["context"].items()}
 
-    def compute(self, request: Request) -> States:
+    def compute(self, request: "Request") -> States:
         """The states of a request's nodes, at one hop a pass."""
         from sage.inference.sweep import sweep_chunks
 

@@ -50,11 +50,11 @@ def as_histories(lists: Adjacency, first_candidate: int) -> Adjacency:
 
 
 class Recommender:
-    def __init__(self, index: Index, load_reranker: Callable[[], Reranker] | None, exclude_seen: bool) -> None:
+    def __init__(self, index: Index, load_reranker: "Callable[[], Reranker] | None", exclude_seen: bool) -> None:
         self.index, self._load_reranker, self.exclude_seen = index, load_reranker, exclude_seen
 
     @cached_property
-    def reranker(self) -> Reranker:
+    def reranker(self) -> "Reranker":
         assert self._load_reranker
         return self._load_reranker()
 

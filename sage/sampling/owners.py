@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _BY_EDGE = [field.name for field in fields(Block) if field.name not in ("dst_nodes", "src_nodes", "offsets")]
 
 
-def own_sampler(host: Host, key: str, kind: type[Neighbours]) -> Neighbours:
+def own_sampler(host: Host, key: str, kind: "type[Neighbours]") -> "Neighbours":
     return host.keep(f"{key}/{kind.__name__}", lambda: kind(*host.kept[key]))
 
 
@@ -39,7 +39,7 @@ def _hop_here(
 
 def hop_at_owners(
     lists: ShardedAdjacency,
-    kind: type[Neighbours],
+    kind: "type[Neighbours]",
     nodes: np.ndarray,
     fanout: int,
     seed: int,

@@ -33,7 +33,7 @@ def part_name(folder: str, run: tuple[int, int] | list[int]) -> str:
 @contextmanager
 def part_writer(
     segment: Segment, name: str, schema: pa.Schema, sorted_column: str | None = None
-) -> Iterator[pq.ParquetWriter]:
+) -> "Iterator[pq.ParquetWriter]":
     import pyarrow.parquet as pq
 
     # Hashed ids and vectors do not compress, so only the columns that do are encoded.

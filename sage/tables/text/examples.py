@@ -62,7 +62,7 @@ def _features(names: list[str], words: Iterable[Mapping[str, Any]]) -> list[str 
     return [None if value in (None, "_") else f"{name}={value}" for name, value in values]
 
 
-def _agreement(sentence: Sentence, parse: Sentence) -> float:
+def _agreement(sentence: "Sentence", parse: "Sentence") -> float:
     if len(parse.tokens) != len(sentence.tokens):
         return 0.0
     words = zip(sentence.tokens, parse.tokens, strict=True)
@@ -115,22 +115,22 @@ class Reader:
                 "Name `dependencies`, `enhanced`, `roles` or an attribute in MISC that the files have."
             )
 
-    def questions(self, sentences: list[Sentence]) -> tuple[list[int], pa.Table]:
+    def questions(self, sentences: "list[Sentence]") -> tuple[list[int], pa.Table]:
         """The sentences that ask the task something, and their rows."""
         rows = {number: row for number, it in enumerate(sentences) if (row := self._row(it, False))}
         return list(rows), _as_table(iter(rows.values()))
 
     @cached_property
-    def _parses(self) -> dict[str, list[Sentence]]:
+    def _parses(self) -> "dict[str, list[Sentence]]":
         from sage.tables.text.sentences import read_sentences
 
-        parses: dict[str, list[Sentence]] = {}
+        parses: "dict[str, list[Sentence]]" = {}
         for parse in read_sentences(self._syntax):
             if not parse.columnar and (name := parse.comment("sent_id")[1]):
                 parses.setdefault(name, []).append(parse)
         return parses
 
-    def _parse_of(self, sentence: Sentence) -> Sentence:
+    def _parse_of(self, sentence: "Sentence") -> "Sentence":
         if not sentence.columnar:
             return sentence
         if self.job.task != "tag":
@@ -152,7 +152,7 @@ class Reader:
         self.notes["have no parse, and are read without a graph"] += 1
         return sentence
 
-    def _row(self, sentence: Sentence, labelled: bool) -> dict[str, Any] | None:
+    def _row(self, sentence: "Sentence", labelled: bool) -> dict[str, Any] | None:
         from sage.tables.text.graphs import arcs
         from sage.tables.text.labels import LABELS
 
