@@ -133,5 +133,5 @@ class Gin(MessagePassing):
         self.second = nn.ModuleList(glorot(shape.hidden, width) for width in shape.widths[1:])
 
     def update(self, depth: int, own: Tensor, pooled: Tensor, block: Block) -> Tensor:
-        h = self.norms[depth](linear(own + pooled, self.first[depth]).float()).relu()
+        h = self.norms[depth](linear(own + pooled, self.first[depth])).relu()
         return self.activate(depth, linear(h, self.second[depth]))

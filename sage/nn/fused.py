@@ -65,7 +65,7 @@ def self_and_messages(h: Tensor, block: Block, message: Any, update: Any) -> Ten
     """relu(update([h[v] | mean of relu(message(h[u])) over v's neighbours])), by the block's weights if any."""
     if not on_host(h) or _is_gated(block):
         pooled = neighbour_mean(linear(h, message, relu=True), block)
-        return linear(torch.cat([own_rows(h, block).float(), pooled], 1), update, relu=True)
+        return linear(torch.cat([own_rows(h, block), pooled], 1), update, relu=True)
     steps = [Step(True), Step(True, _lists(block), skips=True)]
     return torch.as_tensor(Stack.apply(h, steps, message.weight, message.bias, update.weight, update.bias))
 
@@ -81,7 +81,7 @@ def self_and_mean_layers(h: Tensor, blocks: Sequence[Block], layers: Sequence[An
         return torch.as_tensor(Stack.apply(h, steps, *(it for layer in layers for it in (layer.weight, layer.bias))))
     for block, layer, relu in zip(blocks, layers, relus, strict=True):
         if gated or (block.src_nodes is None and h.requires_grad):
-            h = linear(torch.cat([own_rows(h, block).float(), neighbour_mean(h, block)], 1), layer, relu)
+            h = linear(torch.cat([own_rows(h, block), neighbour_mean(h, block)], 1), layer, relu)
         else:
             h = _device_linear(_DeviceSelfAndMean.apply(h, _selves(block), block, shares(block)), layer, relu)
     return h.float()

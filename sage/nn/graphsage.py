@@ -39,7 +39,7 @@ class GcnLayer(nn.Module):
 
     def forward(self, h: Tensor, block: Block, relu: bool = False) -> Tensor:
         own_share = 1 / (block.offsets.diff()[:, None] + 1.0)
-        return linear(neighbour_mean(h, block).lerp_(own_rows(h, block).float(), own_share), self.linear, relu)
+        return linear(neighbour_mean(h, block).lerp_(own_rows(h, block), own_share), self.linear, relu)
 
 
 class PoolLayer(nn.Module):
@@ -51,7 +51,7 @@ class PoolLayer(nn.Module):
 
     def forward(self, h: Tensor, block: Block, relu: bool = False) -> Tensor:
         pooled = neighbour_max(linear(h, self.pool, relu=True), block)
-        return linear(torch.cat([own_rows(h, block).float(), pooled], 1), self.linear, relu)
+        return linear(torch.cat([own_rows(h, block), pooled], 1), self.linear, relu)
 
 
 class LstmLayer(nn.Module):
@@ -69,7 +69,7 @@ class LstmLayer(nn.Module):
             edges = block.offsets[rows] + torch.arange(degree, device=h.device)[:, None]
             _, (last, _) = self.lstm(take(h, block.indices[edges.flatten()]).view(degree, len(rows), -1))
             pooled[rows] = last[0]
-        return linear(torch.cat([own_rows(h, block).float(), pooled], 1), self.linear, relu)
+        return linear(torch.cat([own_rows(h, block), pooled], 1), self.linear, relu)
 
 
 AGGREGATORS = {"mean": MeanLayer, "gcn": GcnLayer, "pool": PoolLayer, "lstm": LstmLayer}

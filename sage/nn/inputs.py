@@ -81,7 +81,7 @@ class Inputs(nn.Module):
             terms.append(gather_sum(self.tables[f"tokens/{group.name}"].pull(group.tokens), *group.bags))
         if group.dense is not None:
             projected = linear(group.dense, self.projections[self.names.index(group.name)])
-            terms.append(projected.float() * group.dense.any(1, keepdim=True))  # no features, no input
+            terms.append(projected * group.dense.any(1, keepdim=True))  # no features, no input
         if self.apart:
             nothing = torch.zeros_like(terms[0])
             return torch.cat([nothing if group.ids is None else terms.pop(0), sum(terms, nothing)], 1)

@@ -64,4 +64,4 @@ class Mpnn(MessagePassing):
         return linear(h, self.exit) if depth == self.shape.layers - 1 else h
 
     def layer(self, depth: int, h: Tensor, block: Block) -> Tensor:
-        return super().layer(depth, h if depth else linear(h, self.entry).float(), block)
+        return super().layer(depth, h if depth else linear(h, self.entry), block)

@@ -180,7 +180,7 @@ class Network(nn.Module):
 
     def edge_gates(self, rows: InputBatch) -> Tensor:
         """From 0 to 2; 1 for an edge without features. For an encoder with an `edge_width`, rows that wide."""
-        values: Tensor = self.gates(rows, self.device).float()
+        values: Tensor = self.gates(rows, self.device)
         return values if self.encoder.edge_width else 2 * torch.sigmoid(values[:, 0])
 
     def gated(self, block: Block, rows: InputBatch | None) -> Block:

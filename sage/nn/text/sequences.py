@@ -25,7 +25,7 @@ class Dense(nn.Module):
         self.linear, self.relu = nn.Linear(inputs, outputs), relu
 
     def forward(self, h: Tensor) -> Tensor:
-        return linear(h.flatten(0, -2), self.linear, self.relu).float().unflatten(0, h.shape[:-1])
+        return linear(h.flatten(0, -2), self.linear, self.relu).unflatten(0, h.shape[:-1])
 
 
 class Dropout(nn.Module):
